@@ -154,8 +154,8 @@ def status(folder: Any) -> None:
 
 def edges(folder: Any, **options: Any) -> "pd.DataFrame":
     """A network's edges, each pair once."""
-    from detrem_dask.options.results import EdgeSelection
-    from detrem_dask.results.edges import select_edges
+    from detrem_dask.networks.query.edge_options import EdgeSelection
+    from detrem_dask.networks.query.edges import select_edges
 
     return select_edges(EdgeSelection.parse(_located({"folder": folder, **options}))).frame()
 
@@ -167,8 +167,8 @@ def export_edges(folder: Any, out: Any, **options: Any) -> None:
 
 def sparse_matrix(folder: Any, cell_type: str, **options: Any) -> "scipy.sparse.csr_array":
     """One type's edges as a symmetric matrix over the network's genes, with no diagonal."""
-    from detrem_dask.options.results import EdgeSelection
-    from detrem_dask.results.edges import select_edges
+    from detrem_dask.networks.query.edge_options import EdgeSelection
+    from detrem_dask.networks.query.edges import select_edges
 
     values = _located({"folder": folder, "cell_types": [cell_type], **options})
     return select_edges(EdgeSelection.parse(values)).sparse()
@@ -176,13 +176,13 @@ def sparse_matrix(folder: Any, cell_type: str, **options: Any) -> "scipy.sparse.
 
 def open_store(location: Any) -> "xr.Dataset":
     """Open a finished store lazily. Unlike plain xarray, it raises on a lost chunk."""
-    from detrem_dask.store.store import open_finished
+    from detrem_dask.engine.storage.store import open_finished
 
     return _presented(open_finished(os.fspath(location)))
 
 
 def _call(name: str, **values: Any) -> Any:
-    from detrem_dask.options.compute import ComputeOptions
+    from detrem_dask.engine.compute_options import ComputeOptions
 
     values = _located(values)
     is_temporary = (
@@ -225,8 +225,8 @@ def _location(value: Any) -> Any:
 
 def _presented(result: Any, temporary: str | None = None) -> Any:
     """Stores become Datasets, and a `temporary` folder is removed when nothing needs it."""
-    from detrem_dask.store.store import Store
-    from detrem_dask.store.workspace import discard_work
+    from detrem_dask.engine.storage.store import Store
+    from detrem_dask.engine.storage.workspace import discard_work
 
     if isinstance(result, dict):
         result = {name: _presented(value) for name, value in result.items()}

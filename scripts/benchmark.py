@@ -15,7 +15,7 @@ from benchmarks import deconvolution, features, networks
 from benchmarks.bench import Bench
 
 from detrem_dask import __version__
-from detrem_dask.runtime.resources import available_cores, available_memory, size
+from detrem_dask.engine.resources import available_cores, available_memory, size
 
 SECTIONS = {
     "deconvolution": deconvolution.against_peers,

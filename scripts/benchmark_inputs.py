@@ -27,9 +27,9 @@ import pandas as pd
 import xarray as xr
 from pyarrow import csv
 
-from detrem_dask.options.reading import BulkOptions, ReferenceOptions
-from detrem_dask.readers.bulk import open_bulk
-from detrem_dask.readers.reference import read_reference
+from detrem_dask.io.bulk import open_bulk
+from detrem_dask.io.reading_options import BulkOptions, ReferenceOptions
+from detrem_dask.io.reference_counts import read_reference
 
 NON_ZEROS = 2000  # A nucleus
 SUBJECTS, TYPES = 24, 8

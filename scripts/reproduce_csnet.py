@@ -25,12 +25,13 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 import detrem_dask
-from detrem_dask.methods import bmind, scad
-from detrem_dask.methods.csnet import Estimator, OutOfRange
-from detrem_dask.methods.moments import Regression, fit_moments
-from detrem_dask.runtime.blas import single_threaded
-from detrem_dask.runtime.resources import available_cores
-from detrem_dask.scoring.networks import score_matrix
+from detrem_dask.bmind import bmind_math
+from detrem_dask.engine.blas import single_threaded
+from detrem_dask.engine.resources import available_cores
+from detrem_dask.evaluation.network_scores import score_matrix
+from detrem_dask.networks.csnet.csnet_math import Estimator, OutOfRange
+from detrem_dask.numerics import scad
+from detrem_dask.numerics.moments import Regression, fit_moments
 from detrem_dask.simulate.chains import ChainCohort, Structure, chain_cohort
 from detrem_dask.simulate.streams import stream
 
@@ -114,8 +115,10 @@ class Replicate:
         if informative:
             pure = np.tile(np.eye(2), (PRIOR_SUBJECTS, 1))
             subjects = replace(self.cohort, proportions=pure, seed=self.cohort.seed + 2)
-            prior = bmind.reference_prior(subjects.expression().reshape(PRIOR_SUBJECTS, 2, -1))
-        fit = bmind.fit_bmind(bmind.log_scale(self.expression[0]), self.proportions[0], prior)
+            prior = bmind_math.reference_prior(subjects.expression().reshape(PRIOR_SUBJECTS, 2, -1))
+        fit = bmind_math.fit_bmind(
+            bmind_math.log_scale(self.expression[0]), self.proportions[0], prior
+        )
         return np.triu([np.corrcoef(profiles) for profiles in fit.mean], 1)
 
 

@@ -16,11 +16,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 import detrem_dask
-from detrem_dask.options.evaluate import EvaluateCommand
-from detrem_dask.pipeline.evaluate import PROPORTION_SCORES, score
-from detrem_dask.scoring.proportions import MEAN, POOLED, score_proportions
-from detrem_dask.simulate.profiles import GAMMA_BIASES
-from detrem_dask.simulate.stores import COHORT, TRUTH
+from detrem_dask.evaluation.evaluate_command import PROPORTION_SCORES, score
+from detrem_dask.evaluation.evaluate_options import EvaluateCommand
+from detrem_dask.evaluation.proportion_scores import MEAN, POOLED, score_proportions
+from detrem_dask.simulate.truth_store import COHORT, TRUTH
+from detrem_dask.simulate.type_means import GAMMA_BIASES
 
 # Each method's options for `deconvolve`
 METHODS: dict[str, dict[str, Any]] = {

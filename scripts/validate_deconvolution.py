@@ -21,13 +21,13 @@ import pandas as pd
 import xarray as xr
 
 import detrem_dask
-from detrem_dask.methods import robust
-from detrem_dask.methods.robust import as_shares
-from detrem_dask.scoring.proportions import MEAN, POOLED, score_proportions
+from detrem_dask.data.cell_types import sum_genes
+from detrem_dask.deconvolution.robust import robust_math
+from detrem_dask.deconvolution.robust.robust_math import as_shares
+from detrem_dask.evaluation.proportion_scores import MEAN, POOLED, score_proportions
 from detrem_dask.simulate.mixtures import mixtures
-from detrem_dask.simulate.profiles import GAMMA_BIASES, TypeProfiles, gamma_bias
-from detrem_dask.simulate.stores import COHORT, TRUTH
-from detrem_dask.stages.cell_types import sum_genes
+from detrem_dask.simulate.truth_store import COHORT, TRUTH
+from detrem_dask.simulate.type_means import GAMMA_BIASES, TypeProfiles, gamma_bias
 
 HAO, KANG, BRAIN = "blood/reference_hao.h5ad", "blood/reference_kang.h5ad", "brain/reference.h5ad"
 NUCLEI = "brain/nuclei_pseudobulk.h5ad"
@@ -148,7 +148,7 @@ def fitted_alone(study: Study, name: str) -> pd.DataFrame:
 def tuning(study: Study) -> pd.DataFrame:
     """Robust's RMSE over DeTREM's, at the grid's best constants for the other three cohorts."""
     points = itertools.product(*GRID.values())
-    grid = [robust.Tuning(**dict(zip(GRID, point, strict=True))) for point in points]
+    grid = [robust_math.Tuning(**dict(zip(GRID, point, strict=True))) for point in points]
     ratios = pd.DataFrame({name: list(tuned_ratios(study, name, grid)) for name in PAIRS})
     rows = {}
     for name, pair in PAIRS.items():
@@ -161,7 +161,7 @@ def tuning(study: Study) -> pd.DataFrame:
     return pd.DataFrame(rows).T.assign(**over_grid)
 
 
-def tuned_ratios(study: Study, name: str, grid: list[robust.Tuning]) -> Iterator[float]:
+def tuned_ratios(study: Study, name: str, grid: list[robust_math.Tuning]) -> Iterator[float]:
     """The constants are not options, so this calls the mathematics itself."""
     fit, truth = study.fit_pair(name, "robust"), study.truth(name)
     baseline = rmse(study.fit_pair(name, "detrem")["cell_fraction"].to_pandas(), truth)
@@ -169,13 +169,13 @@ def tuned_ratios(study: Study, name: str, grid: list[robust.Tuning]) -> Iterator
     shares = as_shares(sum_genes(bulk, fit["gene_position"].to_numpy(), fit.sizes["gene"]))
     abundance = (fit["signature"] / fit["cell_size"]).to_numpy()
     for constants in grid:
-        genes, markers = robust.panel_genes(abundance, constants.markers)
-        panel = robust.Panel(abundance[:, genes], shares.mean(axis=0)[genes], markers)
-        level = robust.first_level(panel, constants)
-        for _ in range(robust.ROUNDS):
-            sums = robust.sample_sums(shares[:, genes], panel, level)
-            level = robust.next_level(sums, panel, level, constants)
-        factors = robust.fit_panel(shares[:, genes], panel, level).factors
+        genes, markers = robust_math.panel_genes(abundance, constants.markers)
+        panel = robust_math.Panel(abundance[:, genes], shares.mean(axis=0)[genes], markers)
+        level = robust_math.first_level(panel, constants)
+        for _ in range(robust_math.ROUNDS):
+            sums = robust_math.sample_sums(shares[:, genes], panel, level)
+            level = robust_math.next_level(sums, panel, level, constants)
+        factors = robust_math.fit_panel(shares[:, genes], panel, level).factors
         cells = fit["cell_fraction"].copy(data=factors * level.composition) / fit["cell_size"]
         yield rmse(cells.to_pandas(), truth) / baseline
 

@@ -21,18 +21,18 @@ import pandas as pd
 import xarray as xr
 
 import detrem_dask
-from detrem_dask.scoring.networks import score_matrix
+from detrem_dask.evaluation.network_scores import score_matrix
 from detrem_dask.simulate.chains import chain_cohort
-from detrem_dask.simulate.cohort import SimulatedCohort
-from detrem_dask.simulate.profiles import (
+from detrem_dask.simulate.realistic import RealisticCohort, realistic_cohort
+from detrem_dask.simulate.simulated_cohort import SimulatedCohort
+from detrem_dask.simulate.streams import stream
+from detrem_dask.simulate.type_means import (
     TypeProfiles,
     gamma_bias,
     numbered,
     pooled_profiles,
     synthetic_profiles,
 )
-from detrem_dask.simulate.realistic import RealisticCohort, realistic_cohort
-from detrem_dask.simulate.streams import stream
 
 GENES, SAMPLES, FDR = 400, 600, 0.05
 COHORT_GENES = 3000  # Of a cohort that is deconvolved; its network still has GENES

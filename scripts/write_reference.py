@@ -10,7 +10,7 @@ from typing import Literal, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from detrem_dask.commands import COMMANDS
-from detrem_dask.options.base import flag
+from detrem_dask.options import flag
 
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
 MARK = "<!-- scripts/write_reference.py writes the rest. -->\n"

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from detrem_dask.cli import main
+from detrem_dask.cli.main import main
 
 ROOT = Path(__file__).parents[1]
 DECONVOLUTION = ROOT / "tests" / "data" / "deconvolution"

@@ -2,22 +2,22 @@
 
 import numpy as np
 
-from detrem_dask.report.blocks import (
+from detrem_dask.data.folder import gene_names
+from detrem_dask.data.network import Network
+from detrem_dask.networks.query.evidence import weigh_evidence
+from detrem_dask.report.edge_tables import TOP_EDGES, overview, top_edges
+from detrem_dask.report.elements import (
     Block,
     Heading,
     Section,
-    Table,
     Text,
+    TextTable,
     counted,
     number,
     percent,
     probability,
 )
-from detrem_dask.report.edge_tables import TOP_EDGES, overview, top_edges
 from detrem_dask.report.power import assess_power
-from detrem_dask.results.evidence import weigh_evidence
-from detrem_dask.results.folder import gene_names
-from detrem_dask.store.network import Network
 
 _GENES_SHOWN = 6
 
@@ -51,7 +51,7 @@ def section(comparison: Network) -> Section:
     return Section("Group differences", blocks, [finding], cautions)
 
 
-def _proportions(comparison: Network, baseline: str, other: str) -> Table:
+def _proportions(comparison: Network, baseline: str, other: str) -> TextTable:
     read = comparison.store.read
     columns = [
         *(map(percent, shares) for shares in read("proportion")),
@@ -61,7 +61,7 @@ def _proportions(comparison: Network, baseline: str, other: str) -> Table:
     ]
     shares = (f"Share of RNA, {group}" for group in (baseline, other))
     header = ["Cell type", *shares, "Difference, points", "Standard error", "p-value"]
-    return Table(header, list(zip(comparison.cell_types, *columns, strict=True)), "lrrrrr")
+    return TextTable(header, list(zip(comparison.cell_types, *columns, strict=True)), "lrrrrr")
 
 
 def _means(comparison: Network, other: str, fdr: float) -> Block:
@@ -75,7 +75,7 @@ def _means(comparison: Network, other: str, fdr: float) -> Block:
     if not any(genes for *_, genes in rows):
         return Text(f"No gene differs at q ≤ {fdr:g}.")
     header = ["Cell type", f"Genes with q ≤ {fdr:g}", f"The clearest, higher or lower in {other}"]
-    return Table(header, rows, "lrl")
+    return TextTable(header, rows, "lrl")
 
 
 def _gene_set(comparison: Network) -> list[Block]:
@@ -85,7 +85,7 @@ def _gene_set(comparison: Network) -> list[Block]:
     p_values = map(probability, store.read("set_p_value"))
     return [
         Heading(f"The set of {counted(int(store.read('in_set').sum()), 'gene')}, as a whole"),
-        Table(
+        TextTable(
             ["Cell type", "Permutation p-value"],
             list(zip(comparison.cell_types, p_values, strict=True)),
             "lr",

@@ -1,10 +1,10 @@
 """The tables that a network and a comparison share."""
 
-from detrem_dask.report.blocks import Block, Table, Text, number, percent, probability
+from detrem_dask.data.folder import gene_names
+from detrem_dask.data.network import Network
+from detrem_dask.networks.query.evidence import Evidence, error_name
+from detrem_dask.report.elements import Block, Text, TextTable, number, percent, probability
 from detrem_dask.report.power import Power
-from detrem_dask.results.evidence import Evidence, error_name
-from detrem_dask.results.folder import gene_names
-from detrem_dask.store.network import Network
 
 TOP_EDGES = 10  # Of each type
 
@@ -20,7 +20,7 @@ def overview(network: Network, power: Power, edges: str = "Edges") -> list[Block
         columns["λ"] = list(map(number, store.read("threshold")))
     columns |= {edges: [f"{n:,}" for n in network.tile_counts.sum(axis=0)], **power.columns}
     rows = list(zip(network.cell_types, *columns.values(), power.verdicts, strict=True))
-    table = Table(["Cell type", *columns, "Power"], rows, f"l{'r' * len(columns)}l")
+    table = TextTable(["Cell type", *columns, "Power"], rows, f"l{'r' * len(columns)}l")
     return [table, Text(power.explanation)]
 
 
@@ -44,5 +44,5 @@ def top_edges(network: Network, evidence: list[Evidence]) -> list[Block]:
             for edge in own.strongest
         ]
         if rows:
-            tables.append(Table(header, rows, align, f"In {cell_type}", is_open=not tables))
+            tables.append(TextTable(header, rows, align, f"In {cell_type}", is_open=not tables))
     return tables or [Text("There are none.")]

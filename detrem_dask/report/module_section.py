@@ -2,10 +2,10 @@
 
 import pandas as pd
 
-from detrem_dask.report.blocks import Section, Table, Text, counted, listed, number
-from detrem_dask.results.folder import gene_names
-from detrem_dask.results.modules import is_doubtful
-from detrem_dask.store.network import Network
+from detrem_dask.data.folder import gene_names
+from detrem_dask.data.network import Network
+from detrem_dask.networks.modules.module_table import is_doubtful
+from detrem_dask.report.elements import Section, Text, TextTable, counted, listed, number
 
 _MODULES_SHOWN = 10  # Of each type, in each table
 _HUBS_SHOWN = 6
@@ -58,7 +58,7 @@ def _counts(modules: pd.DataFrame) -> pd.Series:
     return modules.groupby("cell_type", sort=False)["module"].nunique()
 
 
-def _table(modules: pd.DataFrame, names: dict[str, str], folded: str = "") -> Table:
+def _table(modules: pd.DataFrame, names: dict[str, str], folded: str = "") -> TextTable:
     levels = ["Level"] if modules["reference_level"].notna().any() else []
     shown = modules[modules.groupby("cell_type")["module"].rank("dense") <= _MODULES_SHOWN]
     rows = [
@@ -75,7 +75,7 @@ def _table(modules: pd.DataFrame, names: dict[str, str], folded: str = "") -> Ta
         for (cell_type, module), own in shown.groupby(["cell_type", "module"], sort=False)
     ]
     header = ["Cell type", "Module", "Genes", "Pairs linked", "Mean |r|", *levels, "Hub genes"]
-    return Table(header, rows, f"l{'r' * (len(header) - 2)}l", folded)
+    return TextTable(header, rows, f"l{'r' * (len(header) - 2)}l", folded)
 
 
 def _times(levels: pd.Series) -> str:

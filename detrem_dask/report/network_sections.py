@@ -3,21 +3,21 @@
 import numpy as np
 import pandas as pd
 
-from detrem_dask.options.modules import ModuleOptions
-from detrem_dask.options.report import ReportCommand
-from detrem_dask.readers.matching import find_genes
-from detrem_dask.readers.sheets import read_gene_list
+from detrem_dask.data.folder import Folder, gene_names
+from detrem_dask.data.network import Network
+from detrem_dask.io.matching import find_genes
+from detrem_dask.io.sheets import read_gene_list
+from detrem_dask.networks.modules.module_options import ModuleOptions
+from detrem_dask.networks.modules.module_table import module_table
+from detrem_dask.networks.query.evidence import Evidence, weigh_evidence
+from detrem_dask.plotting.gene_set_matrices import gene_set_matrices
+from detrem_dask.plotting.heat_maps import heat_maps
+from detrem_dask.plotting.network_plots import search_curves
 from detrem_dask.report import module_section
-from detrem_dask.report.blocks import Image, Section, Text, counted
 from detrem_dask.report.edge_tables import TOP_EDGES, overview, top_edges
-from detrem_dask.report.heat_maps import heat_maps
-from detrem_dask.report.network_plots import search_curves
+from detrem_dask.report.elements import Image, Section, Text, counted
 from detrem_dask.report.power import assess_power
-from detrem_dask.results.evidence import Evidence, weigh_evidence
-from detrem_dask.results.folder import Folder, gene_names
-from detrem_dask.results.gene_sets import gene_set_matrices
-from detrem_dask.results.modules import module_table
-from detrem_dask.store.network import Network
+from detrem_dask.report.report_options import ReportCommand
 
 _HEAT_MAP_GENES = 36
 _PANELS_IN_A_ROW = 3

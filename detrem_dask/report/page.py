@@ -4,11 +4,11 @@ from importlib.resources import files
 
 import jinja2
 
+from detrem_dask.data.folder import Folder
+from detrem_dask.engine.storage.fingerprints import of_values
 from detrem_dask.errors import InputError
-from detrem_dask.options.report import ReportCommand
 from detrem_dask.report import comparison_section, network_sections, proportion_sections, provenance
-from detrem_dask.results.folder import Folder
-from detrem_dask.store.fingerprints import of_values
+from detrem_dask.report.report_options import ReportCommand
 from detrem_dask.version import __version__
 
 SIGNATURE = b'<meta name="generator" content="detrem-dask">'

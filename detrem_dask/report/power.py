@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from detrem_dask.report.blocks import listed, number
-from detrem_dask.results.evidence import LEAST_STANDARD_ERRORS, Evidence, is_unjudged
-from detrem_dask.store.network import Network
+from detrem_dask.data.network import Network
+from detrem_dask.networks.query.evidence import LEAST_STANDARD_ERRORS, Evidence, is_unjudged
+from detrem_dask.report.elements import listed, number
 
 ENOUGH, PARTIAL, TOO_LITTLE, UNKNOWN = "enough", "partial", "too little", "not measured"
 # Few true correlations, or differences of them, are stronger.

@@ -2,21 +2,22 @@
 
 import pandas as pd
 
-from detrem_dask.options.report import ReportCommand
-from detrem_dask.report import proportion_plots, quality_section
-from detrem_dask.report.blocks import (
+from detrem_dask.engine.storage.store import Store
+from detrem_dask.plotting import proportion_plots
+from detrem_dask.plotting.fractions import Fractions, beside_truth, read_fractions, read_groups
+from detrem_dask.report import quality_section
+from detrem_dask.report.elements import (
     Block,
     Heading,
     Image,
     Section,
-    Table,
     Text,
+    TextTable,
     counted,
     listed,
     percent,
 )
-from detrem_dask.report.fractions import Fractions, beside_truth, read_fractions, read_groups
-from detrem_dask.store.store import Store
+from detrem_dask.report.report_options import ReportCommand
 
 _TYPES_NAMED = 5
 
@@ -64,7 +65,7 @@ def _summary(store: Store, shown: Fractions) -> list[Block]:
         if len(both) > 1
         else "The reference does not give cell sizes, so only shares of RNA are known."
     )
-    return [Table(header, rows, "l" + "r" * (len(header) - 1)), Text(note)]
+    return [TextTable(header, rows, "l" + "r" * (len(header) - 1)), Text(note)]
 
 
 def _by_group(fractions: Fractions, groups: pd.Series) -> list[Block]:
@@ -76,7 +77,7 @@ def _by_group(fractions: Fractions, groups: pd.Series) -> list[Block]:
     return [
         Heading(f"By {groups.name}"),
         Image.of(proportion_plots.by_group(fractions, groups), caption),
-        Table(header, rows, "l" + "r" * len(sizes)),
+        TextTable(header, rows, "l" + "r" * len(sizes)),
         Text(
             "These are plain means. To test two groups’ proportions and co-expression, and add "
             "the result to this report:",

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from detrem_dask.report.blocks import Block, Heading, Section, Table, Text, counted, listed
-from detrem_dask.results.folder import Folder
-from detrem_dask.store.store import Store
+from detrem_dask.data.folder import Folder
+from detrem_dask.engine.storage.store import Store
+from detrem_dask.report.elements import Block, Heading, Section, Text, TextTable, counted, listed
 
 _REFERENCES = {
     "DeTREM": "Bulk brain tissue cell-type deconvolution with bias correction for single-nuclei "
@@ -97,7 +97,7 @@ def inputs(folder: Folder) -> Section:
         )
     header = ["Result", "Method", "Samples", "Genes used", "Cell types", "Store"]
     others = map(Text, _other_proportions(folder))
-    return Section("Inputs", [*_sources(folder), Table(header, rows, "llrrrl"), *others])
+    return Section("Inputs", [*_sources(folder), TextTable(header, rows, "llrrrl"), *others])
 
 
 def _other_proportions(folder: Folder) -> list[str]:
@@ -159,7 +159,7 @@ def settings(folder: Folder) -> Section:
         section.blocks += [
             Heading(_RESULT_NAMES.get(kind, kind.capitalize())),
             Text("; ".join(f"{name} = {value}" for name, value in chosen)),
-            Table(["Input", "Fingerprint of its content"], given, "ll", "Input fingerprints"),
+            TextTable(["Input", "Fingerprint of its content"], given, "ll", "Input fingerprints"),
         ]
     return section
 

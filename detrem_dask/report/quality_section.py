@@ -2,21 +2,21 @@
 
 import numpy as np
 
-from detrem_dask.report import quality_plots
-from detrem_dask.report.blocks import (
+from detrem_dask.deconvolution.fits import CONVERGED
+from detrem_dask.engine.storage.store import Store
+from detrem_dask.plotting import quality_plots
+from detrem_dask.report.elements import (
     Block,
     Heading,
     Image,
     Section,
-    Table,
     Text,
+    TextTable,
     counted,
     listed,
     number,
     percent,
 )
-from detrem_dask.stages.fits import CONVERGED
-from detrem_dask.store.store import Store
 
 _SAMPLES_SHOWN = 200
 _OFTEN_ZERO = 0.25
@@ -62,7 +62,7 @@ def _check_samples(store: Store, result: Section) -> None:
             for i in flagged[:_SAMPLES_SHOWN]
         ]
         folded = f"The {len(rows)} doubtful samples that fit worst" if len(rows) > 10 else ""
-        result.blocks.append(Table(["Sample", "Fit score", "Problem"], rows, "lrl", folded))
+        result.blocks.append(TextTable(["Sample", "Fit score", "Problem"], rows, "lrl", folded))
         result.cautions.append(
             f"The proportions are doubtful or missing for {len(flagged):,} of "
             f"{counted(len(samples), 'sample')}: {listed([samples[i] for i in flagged], 5)}."
@@ -84,5 +84,5 @@ def _by_type(store: Store) -> list[Block]:
             "no platform bias, so real errors are larger."
         )
     rows = list(zip(store.labels("cell_type"), *columns.values(), strict=True))
-    table = Table(["Cell type", *columns], rows, "l" + "r" * len(columns))
+    table = TextTable(["Cell type", *columns], rows, "l" + "r" * len(columns))
     return [table, Text(" ".join(notes))] if notes else [table]

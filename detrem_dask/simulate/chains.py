@@ -9,10 +9,10 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from detrem_dask.simulate.cohort import SimulatedCohort
-from detrem_dask.simulate.profiles import numbered
+from detrem_dask.simulate.simulated_cohort import SimulatedCohort
 from detrem_dask.simulate.streams import stream
 from detrem_dask.simulate.truth import ChainNetworks, TrueNetworks
+from detrem_dask.simulate.type_means import numbered
 
 Structure = Literal["ma1", "ar1"]
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from detrem_dask.errors import InputError, some
-from detrem_dask.simulate.cohort import SimulatedCohort
-from detrem_dask.simulate.profiles import TypeProfiles, typical_abundance
+from detrem_dask.simulate.simulated_cohort import SimulatedCohort
 from detrem_dask.simulate.streams import stream
+from detrem_dask.simulate.type_means import TypeProfiles, typical_abundance
 
 Ranges = Mapping[str, tuple[float, float]]
 

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from detrem_dask.simulate.profiles import TypeProfiles, numbered, typical_abundance
+from detrem_dask.engine.blocks import block_count, block_slice
 from detrem_dask.simulate.streams import stream
-from detrem_dask.store.blocks import block_count, block_slice
+from detrem_dask.simulate.type_means import TypeProfiles, numbered, typical_abundance
 
 # Standard deviations on the log scale
 _SUBJECT_SPREAD = 0.25  # Of a gene's level in a type, between subjects

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from detrem_dask.errors import InputError
-from detrem_dask.simulate.cohort import SimulatedCohort
-from detrem_dask.simulate.profiles import TypeProfiles, numbered, typical_abundance
+from detrem_dask.simulate.simulated_cohort import SimulatedCohort
 from detrem_dask.simulate.streams import stream
 from detrem_dask.simulate.truth import FactorNetworks, TrueNetworks
+from detrem_dask.simulate.type_means import TypeProfiles, numbered, typical_abundance
 
 GROUPS = ("control", "case")
 _CONCENTRATION = 20

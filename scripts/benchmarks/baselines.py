@@ -11,7 +11,7 @@ import scipy.optimize
 from threadpoolctl import threadpool_limits
 
 from benchmarks.bench import seconds
-from detrem_dask.runtime.resources import available_cores
+from detrem_dask.engine.resources import available_cores
 
 # Each program prints, on its last line, the seconds that it spent fitting.
 _READ_COHORT = """

@@ -17,7 +17,7 @@ import psutil
 
 import detrem_dask
 from detrem_dask.commands import COMMANDS
-from detrem_dask.options.base import flag
+from detrem_dask.options import flag
 
 _FUNCTIONS = {"report": "write_report"}
 

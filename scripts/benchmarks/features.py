@@ -7,7 +7,7 @@ from typing import Any
 import detrem_dask
 from benchmarks import baselines
 from benchmarks.bench import Bench, Study, call, command, header, process, ratio, row
-from detrem_dask.runtime.resources import size
+from detrem_dask.engine.resources import size
 
 # A title, a command, its options, and the name of its --out, if it has one.
 Job = tuple[str, str, dict[str, Any], str | None]

@@ -5,9 +5,9 @@ from typing import Any
 import detrem_dask
 from benchmarks import baselines
 from benchmarks.bench import Bench, Cost, Study, command, header, ratio, row
-from detrem_dask.methods.csnet import product_count
-from detrem_dask.methods.moments import Regression
-from detrem_dask.runtime.resources import available_cores, size
+from detrem_dask.engine.resources import available_cores, size
+from detrem_dask.networks.csnet.csnet_math import product_count
+from detrem_dask.numerics.moments import Regression
 
 WLS, OLS = ({"method": "csnet", "regression": name} for name in ("wls", "ols"))
 CALIBRATED = {"method": "calibrated"}

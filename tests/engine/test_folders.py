@@ -8,8 +8,8 @@ import pytest
 
 import detrem_dask
 from detrem_dask import InputError, RunError
-from detrem_dask.results.folder import open_folder
-from detrem_dask.stages import correlate
+from detrem_dask.data.folder import open_folder
+from detrem_dask.networks.csnet import correlate
 from tests.support import DECONVOLUTION, cli, mixture, saved, table
 
 BULK, REFERENCE = DECONVOLUTION / "bulk.tsv", DECONVOLUTION / "reference.h5ad"

@@ -8,8 +8,8 @@ import zarr
 from hypothesis import given
 from hypothesis import strategies as st
 
-from detrem_dask.store.fingerprints import Recipe
-from detrem_dask.store.store import Store, Variable
+from detrem_dask.engine.storage.fingerprints import Recipe
+from detrem_dask.engine.storage.store import Store, Variable
 
 
 def stored(folder, values, chunks, dtype, compressed=True):

@@ -3,13 +3,6 @@ import shutil
 
 import pytest
 
-from tests.report.study import make_study
-
-
-@pytest.fixture(scope="session")
-def study(tmp_path_factory):
-    return make_study(tmp_path_factory.mktemp("study"))
-
 
 @pytest.fixture(scope="session")
 def browser():

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import detrem_dask
-from detrem_dask.pipeline.report import write_report_for
+from detrem_dask.data.network import open_network
 from detrem_dask.report.power import assess_power
-from detrem_dask.store.network import open_network
-from tests.report.study import GROUP_KEY, GROUPS, MODULE, TYPES, planted, write_network
+from detrem_dask.report.report_command import write_report_for
+from tests.report.example_study import GROUP_KEY, GROUPS, MODULE, TYPES, planted, write_network
 from tests.support import DECONVOLUTION, cli, mixture, opened, table
 
 REFERENCE = DECONVOLUTION / "reference.h5ad"

@@ -5,10 +5,10 @@ import pytest
 import scipy.sparse as sp
 
 import detrem_dask
-from detrem_dask.simulate.profiles import synthetic_profiles
+from detrem_dask.engine.storage.store import open_finished
 from detrem_dask.simulate.realistic import realistic_cohort
-from detrem_dask.simulate.stores import read_networks
-from detrem_dask.store.store import open_finished
+from detrem_dask.simulate.truth_store import read_networks
+from detrem_dask.simulate.type_means import synthetic_profiles
 from tests.support import DECONVOLUTION, cli, opened, table
 
 REFERENCE = DECONVOLUTION / "reference.h5ad"

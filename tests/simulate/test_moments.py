@@ -12,8 +12,8 @@ from scipy import stats
 from detrem_dask.simulate.chains import chain_cohort
 from detrem_dask.simulate.mixtures import default_ranges, mixtures
 from detrem_dask.simulate.nuclei import nuclei
-from detrem_dask.simulate.profiles import gamma_bias, numbered, synthetic_profiles
 from detrem_dask.simulate.realistic import realistic_cohort
+from detrem_dask.simulate.type_means import gamma_bias, numbered, synthetic_profiles
 
 SAMPLES = 20_000
 PROFILES = synthetic_profiles(60, 3, seed=1)

@@ -9,7 +9,7 @@ import psutil
 import pytest
 import xarray as xr
 
-from detrem_dask.store import files
+from detrem_dask.engine.storage import files
 from tests.support import cli, opened
 from tests.survival.study import (
     RESULTS,

@@ -8,7 +8,7 @@ import pytest
 
 import detrem_dask
 from detrem_dask import limits
-from detrem_dask.store import files
+from detrem_dask.engine.storage import files
 from tests.support import cli, mixture, opened, saved
 from tests.survival.study import records
 

@@ -9,7 +9,7 @@ import pytest
 import xarray as xr
 
 import detrem_dask
-from detrem_dask.store import lock
+from detrem_dask.engine.storage import lock
 from tests.support import cli, opened
 from tests.survival.study import RESULTS, accepts, free_port, started, wait_until
 

@@ -1,0 +1,1 @@
+"""Each sample's expression in each cell type."""

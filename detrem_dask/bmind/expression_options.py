@@ -1,0 +1,28 @@
+"""Options of `expression`."""
+
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from detrem_dask.deconvolution.deconvolve_options import TypeOptions
+from detrem_dask.io.reading_options import ReferenceOptions
+from detrem_dask.networks.network_options import CohortCommand
+from detrem_dask.options import Names, Options, Source
+
+
+class PriorOptions(Options):
+    """Priors"""
+
+    reference: Source = Field(
+        None, description="Single cells or pseudobulk of several subjects, to take priors from."
+    )
+    merge_types: Names = Field(
+        None, description=TypeOptions.model_fields["merge_types"].description
+    )
+
+
+class ExpressionCommand(PriorOptions, CohortCommand, ReferenceOptions):
+    @model_validator(mode="after")
+    def _priors_need_a_reference(self) -> Self:
+        self.only_for("a run with --reference", self.reference is not None, "merge_types", "cells")
+        return self

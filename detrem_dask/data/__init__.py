@@ -1,0 +1,1 @@
+"""Typed views of cohorts, references, proportions and networks, wherever they are held."""

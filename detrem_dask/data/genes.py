@@ -1,0 +1,24 @@
+"""Gene labels in a store: the IDs as the coordinate, and their other names beside them."""
+
+from typing import Any
+
+from detrem_dask.engine.storage.store import Store, Variable
+from detrem_dask.labels import Genes
+
+
+def gene_labels(genes: Genes) -> dict[str, Any]:
+    return {"gene": genes.ids} | ({"alias": list(genes.aliases)} if genes.aliases else {})
+
+
+def gene_variables(genes: Genes) -> dict[str, Variable]:
+    if not genes.aliases:
+        return {}
+    names = list(genes.aliases.values())
+    return {"gene_alias": Variable(("alias", "gene"), "Other names", "str", values=names)}
+
+
+def read_genes(store: Store) -> Genes:
+    if "gene_alias" not in store.plan["arrays"]:
+        return Genes(store.labels("gene"))
+    aliases = zip(store.labels("alias"), store.read("gene_alias").tolist(), strict=True)
+    return Genes(store.labels("gene"), dict(aliases))

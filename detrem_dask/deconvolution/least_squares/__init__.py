@@ -1,0 +1,1 @@
+"""DeTREM, MuSiC, NNLS and SCDC."""

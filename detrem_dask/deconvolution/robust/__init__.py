@@ -1,0 +1,1 @@
+"""Deconvolution under a platform bias that is learned from the cohort."""

@@ -1,0 +1,1 @@
+"""The CIBERSORT procedure."""

@@ -1,0 +1,34 @@
+"""Linear ν-SVR on differential genes."""
+
+import importlib.util
+
+import numpy as np
+
+from detrem_dask.deconvolution.check_math import r_squared
+from detrem_dask.deconvolution.deconvolver import Estimate, Estimator, Request
+from detrem_dask.deconvolution.svr import svr_math
+from detrem_dask.engine.storage.store import Store, Variable
+from detrem_dask.errors import InputError
+
+
+class Svr(Estimator):
+    @property
+    def largest_chunk(self) -> int:
+        return 16  # Fits are slow, so even a small cohort is worth sharing out.
+
+    def prepare(self, request: Request) -> dict[str, Variable]:
+        if importlib.util.find_spec("sklearn") is None:
+            raise InputError("--method svr needs scikit-learn: install the `svr` extra.")
+        problem, options = request.problem, request.options
+        is_marker = np.ones(len(problem.genes), bool)
+        if options.markers is None and options.top_markers is None:
+            is_marker = np.isin(np.arange(len(is_marker)), svr_math.choose_genes(problem.profiles))
+        return {"is_marker": Variable(("gene",), "Whether fits use it", "bool", values=is_marker)}
+
+    def fit(self, store: Store, signature: np.ndarray, bulk: np.ndarray) -> Estimate:
+        markers, sizes = store.read("is_marker"), store.read("cell_size")
+        abundance, observed = signature[:, markers] / sizes[:, None], bulk[:, markers]
+        weights = svr_math.fit_samples(abundance, observed)
+        return Estimate(
+            weights / sizes, r_squared(observed, weights @ abundance), len(svr_math.NUS)
+        )

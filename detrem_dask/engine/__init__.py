@@ -1,0 +1,1 @@
+"""Resumable stages over stores, in bounded memory. It knows no biology."""

@@ -1,0 +1,243 @@
+"""An output folder: where stages keep their work, and how finished results take their place.
+
+A result is built under `detrem-work/` and moved into the folder when it is whole, marker last.
+A journal entry lets the next run finish a move that was interrupted.
+"""
+
+import contextlib
+import logging
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from detrem_dask.engine.storage import files, lock, records
+from detrem_dask.engine.storage.fingerprints import Recipe
+from detrem_dask.engine.storage.store import MARKER, PRIVATE, Store, is_ours
+from detrem_dask.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+WORK = "detrem-work"
+# Flags of this name, alone or before a result's, mark a command that has not ended.
+_UNFINISHED = "unfinished"
+_DERIVED = ("modules.tsv", "report.html")
+_JOURNAL = "moving.json"
+
+
+@dataclass
+class _Result:
+    name: str
+    store: Store
+    tables: Mapping[str, bytes] = field(default_factory=dict)
+
+
+class Workspace:
+    """The folder that one command has locked. It is `out`, unless the run is a dry one."""
+
+    def __init__(
+        self, location: str, out: str, overwrite: bool, confirm_lock: lock.Confirm
+    ) -> None:
+        self.location = location
+        self._out = out
+        self._flags: dict[str, bool] = {}  # Whether an earlier run left each
+        self.work = files.join(location, WORK)
+        self._overwrite = overwrite
+        self._confirm_lock = confirm_lock
+        self._used: list[str] = []
+        self._kinds: set[str] = set()
+        self._names: dict[str, str] = {}
+        self._waiting: list[_Result] = []
+
+    def intermediate(self, recipe: Recipe) -> Store:
+        """The store of a stage whose output only later stages read."""
+        store = self._in_work(recipe)
+        self._used.append(store.location.rpartition("/")[2])
+        return store
+
+    def result(self, recipe: Recipe, name: str, tables: tuple[str, ...] = ()) -> Store:
+        """The store to build or repair for the result `name`; "" is the folder itself.
+
+        Refuses at once if the result, or one of the `tables` beside it, may not be replaced.
+        """
+        self._require_replaceable(Store(files.join(self._out, name)), recipe, tables)
+        self._raise_flag(f"{_UNFINISHED} {name}")
+        self._kinds.add(recipe.kind)
+        store = Store(files.join(self.location, name), recipe)
+        if not store.plan or store.fingerprint != recipe.fingerprint:
+            store = self._in_work(recipe)
+        self._names[store.location] = name
+        return store
+
+    def work_behind(self, store: Store) -> list[Store]:
+        """The intermediate stores that a result came from, as far as they are still here."""
+        work = work_stores(self.location)
+        return [work[name] for name in store.plan["upstream"] if name in work]
+
+    def publish(self, store: Store, tables: Mapping[str, bytes] | None = None) -> Store:
+        """Put a sealed result, and the tables made from it, in place. Returns where to read it.
+
+        A result that replaces another waits for the end of the command, so that a folder never
+        holds new proportions beside an old network for long.
+        """
+        result = _Result(self._names[store.location], store, tables or {})
+        destination = files.join(self.location, result.name)
+        if store.location != destination and is_ours(destination):
+            self._waiting.append(result)
+            return store
+        self._place(result)
+        return Store(destination)
+
+    def _in_work(self, recipe: Recipe) -> Store:
+        self._kinds.add(recipe.kind)
+        name = f"{recipe.kind}-{recipe.fingerprint[:16]}"
+        store = Store(files.join(self.work, name), recipe, self._used)
+        if not store.plan:
+            files.remove(store.location)  # Without its plan, a store's chunk sizes are unknown.
+        return store
+
+    def _raise_flag(self, name: str) -> None:
+        flag = files.join(self.work, name.strip())
+        self._flags.setdefault(flag, files.exists(flag))
+        files.write(flag, b"")
+
+    def _lower_flags(self, *, earlier_too: bool) -> None:
+        for flag, is_earlier in self._flags.items():
+            if earlier_too or not is_earlier:
+                files.remove(flag)
+
+    def _require_replaceable(self, present: Store, recipe: Recipe, tables: tuple[str, ...]) -> None:
+        found = present.plan or present.attributes
+        if not found and not is_ours(present.location):
+            self._refuse_foreign(present.location, tables)
+        elif found.get("fingerprint") != recipe.fingerprint and not self._overwrite:
+            raise InputError(
+                f"{present.location} holds a result that differs in {_difference(found, recipe)}. "
+                "Pass --overwrite to replace it, or choose another --out."
+            )
+
+    def _refuse_foreign(self, destination: str, tables: tuple[str, ...]) -> None:
+        if set(files.names(destination)) - {WORK} or files.read(destination) is not None:
+            raise InputError(
+                f"{destination} holds files that detrem-dask did not write. Choose another --out."
+            )
+        for table in (files.join(self._out, name) for name in tables):
+            if files.exists(table) and not self._overwrite:
+                raise InputError(f"{table} exists. Pass --overwrite to replace it.")
+
+    def _place(self, result: _Result) -> None:
+        self._confirm_lock()
+        destination = Store(files.join(self.location, result.name))
+        if result.store.location != destination.location:
+            arrays = result.store.plan["arrays"]
+            move = {
+                "source": result.store.location.rpartition("/")[2],
+                "name": result.name,
+                "remove": sorted({*arrays, *destination.plan.get("arrays", [])}),
+                "tables": list(result.tables),
+                "move": arrays,
+            }
+            records.write(files.join(self.work, _JOURNAL), move)
+            self._finish_move()
+        for name, content in result.tables.items():
+            table = files.join(self.location, name)
+            if self._overwrite or not files.exists(table):
+                files.write(table, content)
+            elif files.read(table) != content:
+                logger.warning("%s has been changed. --overwrite writes it anew.", table)
+
+    def _finish_move(self) -> None:
+        journal = files.join(self.work, _JOURNAL)
+        move = records.read(journal)
+        if move is None:
+            return
+        source = files.join(self.work, move["source"])
+        destination = files.join(self.location, move["name"])
+        if "remove" in move:
+            for name in move["tables"]:
+                files.remove(files.join(self.location, name))
+            for name in (MARKER, *move.pop("remove"), PRIVATE):
+                files.remove(files.join(destination, name))
+            records.write(journal, move)
+        for name in (PRIVATE, *move["move"], MARKER):
+            files.move(files.join(source, name), files.join(destination, name))
+        files.remove(source)
+        files.remove(journal)
+
+    def _finish(self) -> None:
+        for result in self._waiting:
+            self._place(result)
+        if self._waiting and (old := [n for n in _DERIVED if n in files.names(self.location)]):
+            logger.warning("Made from the result that was replaced: %s", ", ".join(old))
+        self._remove_superseded()
+
+    def _remove_superseded(self) -> None:
+        """Remove work of the kinds that this command made, unless something still rests on it."""
+        work = work_stores(self.location)
+        stale = {
+            name
+            for name in work
+            if name.rpartition("-")[0] in self._kinds and name not in self._used
+        }
+        kept = [store for name, store in work.items() if name not in stale]
+        for store in (*kept, *result_stores(self.location).values()):
+            stale -= set(store.plan.get("upstream", []))
+        for name in stale:
+            files.remove(work[name].path(MARKER))
+            files.remove(work[name].location)
+
+
+def result_stores(location: str) -> dict[str, Store]:
+    """The stores of ours that a folder is, or holds, by name."""
+    names = ["", *(name for name in files.names(location) if name.endswith(".zarr"))]
+    stores = {name: Store(files.join(location, name)) for name in names}
+    return {name: store for name, store in stores.items() if is_ours(store.location)}
+
+
+def is_unfinished(location: str) -> bool:
+    """Whether a command began in a folder, and has not ended."""
+    return any(name.startswith(_UNFINISHED) for name in files.names(files.join(location, WORK)))
+
+
+def discard_work(location: str) -> None:
+    """Keep only a folder's results."""
+    files.remove(files.join(location, WORK))
+
+
+def work_stores(location: str) -> dict[str, Store]:
+    work = files.join(location, WORK)
+    names = (name for name in files.names(work) if len(name.rpartition("-")[2]) == 16)
+    return {name: Store(files.join(work, name)) for name in names}
+
+
+@contextlib.contextmanager
+def open_workspace(folder: str, out: str, *, overwrite: bool) -> Iterator[Workspace]:
+    """Lock a folder for one command. Results are in place when the block ends."""
+    location = files.resolve(folder)
+    work = files.join(location, WORK)
+    is_new = not files.exists(location)
+    try:
+        with lock.hold(files.join(work, "lock"), folder) as confirm_lock:
+            workspace = Workspace(location, out, overwrite, confirm_lock)
+            workspace._raise_flag(_UNFINISHED)
+            try:
+                workspace._finish_move()
+                yield workspace
+            except InputError:
+                workspace._lower_flags(earlier_too=False)
+                raise
+            workspace._finish()
+            workspace._lower_flags(earlier_too=True)
+    finally:
+        files.remove_if_empty(work)
+        if is_new:
+            files.remove_if_empty(location)
+
+
+def _difference(found: Mapping, recipe: Recipe) -> str:
+    before = {**found.get("settings", {}), **found.get("inputs", {})}
+    now = {**recipe.settings, **recipe.inputs}
+    changed = [name for name, value in now.items() if _plain(before.get(name)) != _plain(value)]
+    return ", ".join(changed) or "the version of detrem-dask"
+
+
+def _plain(value: object) -> object:
+    return list(value) if isinstance(value, tuple) else value

@@ -1,0 +1,46 @@
+"""Dask's threaded scheduler, in this process. It opens no socket."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import Any
+
+from detrem_dask.engine import resources
+
+# With less memory than this for each, fewer threads on larger tiles do better.
+_THREAD_BYTES = 150_000_000
+
+
+class Threads:
+    """One worker, with a thread for each core that its memory can feed."""
+
+    description = "this process"
+
+    def __init__(self, memory_limit: int | None, most_threads: int | None = None) -> None:
+        self._memory_limit = memory_limit
+        self._most_threads = most_threads
+
+    @cached_property
+    def capacity(self) -> resources.Capacity:
+        memory = self._memory_limit or resources.available_memory()
+        fed = int(resources.Capacity(1, 1, memory).task_bytes // _THREAD_BYTES)
+        cores = resources.available_cores()
+        return resources.Capacity(1, max(1, min(cores, fed, self._most_threads or cores)), memory)
+
+    def map(
+        self, task: Callable[[int], Any], units: Sequence[int], done: Callable[[int, Any], None]
+    ) -> None:
+        from dask.threaded import get
+
+        def after_task(key: tuple[str, int], result: Any, *_: Any) -> None:
+            done(key[1], result)
+
+        graph = {("unit", unit): (task, unit) for unit in units}
+        pool = ThreadPoolExecutor(self.capacity.threads, thread_name_prefix="detrem")
+        try:
+            get(graph, list(graph), pool=pool, callbacks=[(None, None, None, after_task, None)])
+        finally:
+            pool.shutdown(cancel_futures=True)  # No unit may write after the lock is released.
+
+    def close(self) -> None:
+        """Nothing outlives a call of `map`."""

@@ -1,0 +1,116 @@
+"""Two sets of networks, matched by name and scored type by type."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from detrem_dask.data.cell_types import type_positions
+from detrem_dask.engine import blas, progress
+from detrem_dask.engine.blocks import Tiling
+from detrem_dask.engine.job import Job
+from detrem_dask.errors import InputError, some
+from detrem_dask.evaluation.evaluate_options import EvaluateCommand
+from detrem_dask.evaluation.network_scores import TILE_BYTES, NetworkScore, score_network
+from detrem_dask.evaluation.table_networks import Networks
+from detrem_dask.io.matching import find_genes
+from detrem_dask.io.sheets import read_gene_list
+from detrem_dask.labels import Genes
+from detrem_dask.numerics.scad import CANDIDATES
+from detrem_dask.preparation.design import BULK
+
+_MOST_TILE = 2048
+# Beyond this, the errors of a dense estimate are read again rather than kept.
+_MOST_KEPT_BYTES = 2e9
+
+
+def network_tables(
+    job: Job, estimate: Networks, truth: Networks, options: EvaluateCommand
+) -> tuple[pd.DataFrame, pd.DataFrame] | None:
+    """The scores and the ROC curves. A dry run gives neither."""
+    types = _scored_types(estimate, truth, options)
+    genes = _scored_genes(job, estimate, truth, options)
+    available = job.runner.capacity.task_bytes
+    side = max(64, min(_MOST_TILE, int(np.sqrt(max(available, 0) / 2 / TILE_BYTES))))
+    if estimate.tile_size and estimate.tile_size < side:
+        side -= side % estimate.tile_size  # Whole chunks, each read once
+    tiling = Tiling(len(genes), side)
+    job.runner.capacity.require(TILE_BYTES * side**2, "Scoring")
+    if job.dry_run:
+        print(f"Scoring: {tiling} in each of {len(types)} types")
+        return None
+    positions = estimate.gene_positions(genes), truth.gene_positions(genes)
+    memory = min(available / 2, _MOST_KEPT_BYTES)
+    scores: dict[int, NetworkScore] = {}
+    with progress.track("Scoring", len(types)) as advance:
+
+        def keep(index: int, score: NetworkScore) -> None:
+            scores[index] = score
+            advance()
+
+        task = partial(_score_type, (estimate, truth), positions, types, tiling, memory)
+        job.runner.scheduler.map(task, range(len(types)), keep)
+    ordered = [scores[index] for index in range(len(types))]
+    curves = (pd.DataFrame({"threshold": CANDIDATES, "tpr": s.tpr, "fpr": s.fpr}) for s in ordered)
+    return (
+        pd.DataFrame([score.summary() for score in ordered], pd.Index(types, name="cell_type")),
+        pd.concat(curves, keys=types, names=["cell_type"]).droplevel(1),
+    )
+
+
+def _score_type(
+    sides: tuple[Networks, Networks],
+    positions: tuple[np.ndarray, np.ndarray],
+    types: list[str],
+    tiling: Tiling,
+    memory: float,
+    index: int,
+) -> NetworkScore:
+    def tile(side: int, rows: slice, columns: slice) -> np.ndarray:
+        networks, genes = sides[side], positions[side]
+        return networks.tile(networks.type_position(types[index]), genes[rows], genes[columns])
+
+    with blas.single_threaded():
+        return score_network(partial(tile, 0), partial(tile, 1), tiling, memory)
+
+
+def _scored_types(estimate: Networks, truth: Networks, options: EvaluateCommand) -> list[str]:
+    """The estimate's own, unless it is an edge list or one network for all types."""
+    if truth.cell_types == [BULK]:
+        types = estimate.cell_types or [BULK]
+    elif estimate.cell_types == [BULK]:
+        types = truth.cell_types or [BULK]
+    else:
+        _check_names(estimate.cell_types, truth.cell_types, truth, "types")
+        types = estimate.cell_types
+        if estimate.is_edge_list:
+            types = list(dict.fromkeys(truth.cell_types + types))
+    if not types:
+        raise InputError("Neither the estimate nor the truth has an edge to score.")
+    return [types[k] for k in type_positions(options.cell_types, types, "--cell-types")]
+
+
+def _scored_genes(
+    job: Job, estimate: Networks, truth: Networks, options: EvaluateCommand
+) -> list[str]:
+    wanted = None if options.genes is None else read_gene_list(job.local(options.genes), options)
+    if estimate.is_edge_list and truth.is_edge_list:
+        if wanted is None:
+            raise InputError("Two edge lists do not say which pairs are no edge. Give --genes.")
+        genes = list(dict.fromkeys(wanted))
+    else:
+        genes = truth.genes if estimate.is_edge_list else estimate.genes
+    if wanted is not None:
+        genes = [genes[g] for g in np.sort(find_genes(wanted, Genes(genes), "the network"))]
+    _check_names(genes if wanted is not None else estimate.genes, truth.genes, truth, "genes")
+    return genes
+
+
+def _check_names(names: list[str], known: list[str], truth: Networks, what: str) -> None:
+    """An edge list may lack some names, but not all."""
+    unknown = sorted(set(names) - set(known))
+    if unknown and (not truth.is_edge_list or (known and len(unknown) == len(names))):
+        raise InputError(
+            f"The estimate has {what} that the truth lacks: {some(unknown)}. The truth has "
+            f"{some(known)}. Name them alike."
+        )

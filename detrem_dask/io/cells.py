@@ -1,0 +1,193 @@
+"""The type and subject of each cell of a reference."""
+
+import logging
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from detrem_dask.errors import InputError, some
+from detrem_dask.io import numbers, words
+from detrem_dask.io.matching import locate_samples
+from detrem_dask.io.matrix import Coded, code, decode
+from detrem_dask.io.reading_options import ReferenceOptions
+from detrem_dask.io.table import require_unique
+from detrem_dask.io.table_forms import open_table
+from detrem_dask.limits import LIMITS
+from detrem_dask.options import flag
+
+logger = logging.getLogger(__name__)
+
+ONE_SUBJECT = "all"
+_CELL_COUNT = re.compile(r"(psbulk_)?(n|num)?[\W_]*cells|cell[\W_]*counts?|n[\W_]*nuclei", re.I)
+
+Readers = Mapping[str, Callable[[], Coded]]
+
+
+@dataclass(frozen=True)
+class CellTable:
+    """The table that --cells gives."""
+
+    name: str
+    cells: list[str]
+    columns: dict[str, list[str]]
+
+    def count_among(self, labels: list[str]) -> int:
+        return int((locate_samples(labels, self.cells) >= 0).sum())
+
+    def columns_for(self, cells: list[str], name: str) -> Readers:
+        """Its columns, in the order of a matrix's cells."""
+        require_unique(cells, "cell", name)
+        rows = locate_samples(cells, self.cells)
+        found = int((rows >= 0).sum())
+        if 2 * found < min(len(cells), len(self.cells)):
+            raise InputError(
+                f"Only {found:,} cells are in both {name} ({some(cells, 3)}) and {self.name} "
+                f"({some(self.cells, 3)}). Put the matrix's cell names in the table's first column."
+            )
+        if found < len(self.cells):
+            logger.info(
+                "%s cells of %s are not in %s", f"{len(self.cells) - found:,}", self.name, name
+            )
+
+        def read(column: str) -> Coded:
+            return code(decode((rows, self.columns[column])))
+
+        return {column: partial(read, column) for column in self.columns}
+
+
+@dataclass(frozen=True)
+class Groups:
+    subjects: list[str]
+    cell_types: list[str]
+    of_row: np.ndarray  # subject × number of types + type, or −1 for a row that is left out
+    cells: np.ndarray  # (subject, type)
+    are_pseudobulk: bool
+
+
+def read_cell_table(options: ReferenceOptions) -> CellTable:
+    table = open_table(options.cells, options, headed=True)
+    table.require_rows()
+    key = table.key_column(words.CELL)
+    named = [column for column, name in enumerate(table.header) if name and column != key]
+    require_unique(table.names(named), "column", table.name)
+    cells, *texts = table.read_texts([key, *named])
+    require_unique(cells, "cell", table.name)
+    columns = dict(zip(table.names(named), texts, strict=True))
+    return CellTable(
+        table.name, cells, {table.header[key]: cells} | columns if table.header[key] else columns
+    )
+
+
+def group_cells(columns: Readers, options: ReferenceOptions, name: str) -> Groups:
+    """`columns` describe the rows of the matrix, and come from the file `name`."""
+    types = _column(columns, "cell_type_key", options, name)
+    if options.subject_key == "none" and "none" not in columns:
+        subjects: Coded = (np.zeros(len(types[0]), np.intp), [ONE_SUBJECT])
+    else:
+        subjects = _column(columns, "subject_key", options, name)
+    if len(types[0]) != len(subjects[0]):
+        raise ValueError("its columns differ in length")
+    is_kept = (types[0] >= 0) & (subjects[0] >= 0)
+    if not is_kept.any():
+        raise InputError(f"No cell of {name} has both a type and a subject. {_candidates(columns)}")
+    if left_out := int((~is_kept).sum()):
+        logger.warning("%s cells have no type or no subject, and are left out.", f"{left_out:,}")
+    (subject, subject_names), (cell_type, type_names) = (
+        _in_order(codes[is_kept], names) for codes, names in (subjects, types)
+    )
+    if len(type_names) > LIMITS["cell types"]:
+        raise InputError(
+            f"The column {options.cell_type_key!r} of {name} has {len(type_names):,} cell types, "
+            f"and the limit is {LIMITS['cell types']}. {_candidates(columns)}"
+        )
+    for label in sorted({"NA", "nan", "None"} & {*type_names, *subject_names}):
+        logger.warning("%s: %r is read as a label. Empty it where it means none.", name, label)
+    group = subject * len(type_names) + cell_type
+    counts = _cell_counts(columns, is_kept, group, options, name)
+    if counts is None and len(subject_names) > max(0.9 * len(group), len(type_names)):
+        raise InputError(
+            f"The column {options.subject_key!r} of {name} has {len(subject_names):,} values for "
+            f"{len(group):,} cells, so it names cells and not subjects. Give --subject-key the "
+            f"column of donors, or 'none'. {_candidates(columns)}"
+        )
+    shape = (len(subject_names), len(type_names))
+    cells = np.bincount(group, counts, shape[0] * shape[1]).reshape(shape).astype(np.float64)
+    if counts is None and cells.max() == 1:
+        logger.warning(
+            "%s has one row for each subject and type, and each counts as one cell. If they are "
+            "sums of cells, name the column that counts them with --cell-count-key.",
+            name,
+        )
+    of_row = np.full(len(is_kept), -1, np.intp)
+    of_row[is_kept] = group
+    return Groups(subject_names, type_names, of_row, cells, counts is not None)
+
+
+def _column(columns: Readers, option: str, options: ReferenceOptions, name: str) -> Coded:
+    key = getattr(options, option)
+    if key not in columns:
+        alone = ", or 'none' for a single subject" if option == "subject_key" else ""
+        raise InputError(
+            f"{name} has no column {key!r}. Give {flag(option)} the right one{alone}. "
+            f"{_candidates(columns)}"
+        )
+    codes, names = columns[key]()
+    # Categories that differ only by stray spaces are one label by now, and an empty one is none.
+    merged, names = code(names)
+    return np.append(merged, -1)[codes], names
+
+
+def _in_order(codes: np.ndarray, names: list[str]) -> Coded:
+    """Drop the names that are not used, and order the rest by their first row."""
+    used, first = np.unique(codes, return_index=True)
+    used = used[np.argsort(first)]
+    place = np.empty(len(names), np.intp)
+    place[used] = np.arange(len(used))
+    return place[codes], [names[number] for number in used]
+
+
+def _candidates(columns: Readers) -> str:
+    """The columns that could group cells first, each with its number of values."""
+    sizes = {}
+    for column, read in columns.items():
+        codes, names = read()
+        sizes[column] = (len(names) > max(len(codes) // 2, 1) or len(names) < 2, len(names))
+    ranked = sorted(sizes, key=lambda column: sizes[column][0])[:20]
+    listed = ", ".join(f"{column!r} ({sizes[column][1]:,} values)" for column in ranked)
+    return f"Its columns are {listed}." if listed else "It has no columns: give them with --cells."
+
+
+def _cell_counts(
+    columns: Readers, is_kept: np.ndarray, group: np.ndarray, options: ReferenceOptions, name: str
+) -> np.ndarray | None:
+    """How many cells each row sums, or None if the rows are cells."""
+    key = options.cell_count_key or next(filter(_CELL_COUNT.fullmatch, columns), None)
+    if key is None:
+        return None
+    is_a_guess = options.cell_count_key is None
+    named = options.model_copy(update={"cell_count_key": key})
+    codes, texts = _column(columns, "cell_count_key", named, name)
+    codes = codes[is_kept]
+    if is_a_guess:
+        if not any(map(numbers.is_number, texts)):
+            return None
+        groups = len(np.unique(group))
+        if groups < len(group) and len(np.unique(group * (len(texts) + 1) + codes + 1)) == groups:
+            logger.info(
+                "%s: %r is the same throughout each group, so the rows are cells", name, key
+            )
+            return None
+    mark = {"point": ".", "comma": ","}.get(options.decimal) or numbers.decimal_mark(
+        texts, name, ""
+    )
+    counts = np.array([*(numbers.parse(text, mark) for text in texts), None], np.float64)[codes]
+    for row in np.flatnonzero(~(np.isfinite(counts) & (counts >= 0)))[:1]:
+        raise InputError(
+            f"The column {key!r} of {name} has {[*texts, ''][codes[row]]!r} in row "
+            f"{np.flatnonzero(is_kept)[row] + 1:,}, which is not a number of cells. Correct it."
+        )
+    logger.info("%s holds pseudobulk rows, whose cells %r counts", name, key)
+    return counts

@@ -1,0 +1,120 @@
+"""From a file's gene labels, as they stand, to unique genes."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from detrem_dask.errors import InputError, some
+from detrem_dask.io import numbers, words
+from detrem_dask.io.reading_options import TableOptions
+from detrem_dask.labels import Genes
+from detrem_dask.limits import check_limit
+
+logger = logging.getLogger(__name__)
+
+_VERSIONED = re.compile(r"(ENS[A-Z]*[GT]\d+|[NX][MR]_\d+)\.\d+(_\d+)?(_PAR_Y)?", re.IGNORECASE)
+# A spreadsheet's count of days, for the years 1998 to 2036
+_DAY_NUMBER = re.compile(r"(3[6-9]|4\d)\d{3}")
+_LONGEST_NAME = 64
+
+
+@dataclass(frozen=True)
+class GeneIndex:
+    genes: Genes
+    places: np.ndarray  # For each of the file's labels, its place in `genes`, or −1
+
+
+def index_genes(
+    labels: list[str], annotations: Mapping[str, list[str]], options: TableOptions, name: str
+) -> GeneIndex:
+    """Drop what is not a gene, apply the gene map, and give repeats one place."""
+    ids = _keep_dates_apart(labels, name)
+    if summary := list(filter(words.SUMMARY_ROW.fullmatch, ids)):
+        logger.info("%s: the summary rows %s are not genes, and are dropped", name, some(summary))
+    if unnamed := ids.count(""):
+        logger.warning("%s: %s rows have no gene name, and are dropped.", name, f"{unnamed:,}")
+    dropped = {"", *summary}
+    if options.gene_map is not None:
+        ids = _mapped(ids, options, name)
+        annotations = {**annotations, "original ID": labels}
+    unique = [gene for gene in dict.fromkeys(ids) if gene not in dropped]
+    if not unique:
+        raise InputError(f"{name} has no genes.")
+    _refuse_transcripts(unique, options, name)
+    check_limit("genes", len(unique), name)
+    place = dict(zip(unique, range(len(unique)), strict=True))
+    places = np.array([place.get(gene, -1) for gene in ids], np.intp)
+    if repeats := np.flatnonzero(np.bincount(places[places >= 0]) > 1).tolist():
+        logger.info("%s: summed the repeated genes %s", name, some(unique[g] for g in repeats))
+    distinct, first = np.unique(places, return_index=True)
+    rows = first[distinct >= 0].tolist()
+    aliases = {
+        column: ["" if numbers.is_missing(names[row]) else names[row] for row in rows]
+        for column, names in annotations.items()
+        if _holds_names(names)
+    }
+    return GeneIndex(Genes(unique, aliases), places)
+
+
+def without_version(gene: str) -> str:
+    """Drop the version of an Ensembl or RefSeq ID. In a symbol, '.1' is part of the name."""
+    match = _VERSIONED.fullmatch(gene)
+    return match[1] if match else gene
+
+
+def share_of(pattern: re.Pattern[str], labels: list[str]) -> float:
+    """The share of the labels that start with `pattern`, from an even sample of them."""
+    sample = list(filter(None, labels[:: len(labels) // 500 + 1]))
+    return sum(pattern.match(label) is not None for label in sample) / max(len(sample), 1)
+
+
+def _holds_names(cells: list[str]) -> bool:
+    """Whether a column can tell genes apart, as a biotype or a chromosome cannot."""
+    given = [cell for cell in cells if cell not in ("", "NA")]
+    return 3 * len(set(given)) > len(given) and sum(map(len, given)) < _LONGEST_NAME * len(given)
+
+
+def _keep_dates_apart(labels: list[str], name: str) -> list[str]:
+    """MARCH1 and MARC1 both become 1-Mar, so a repeated date is not a repeated gene."""
+    dates = set(words.dates_among(labels))
+    if share_of(re.compile(r"\d+$"), labels) < 0.5:
+        dates.update(filter(_DAY_NUMBER.fullmatch, filter(str.isdigit, labels)))
+    if not dates:
+        return labels
+    logger.warning(
+        "%s has gene names that a spreadsheet turned into dates: %s. They match no other gene. "
+        "Export the file again with its genes as text to get them back.",
+        *(name, some(sorted(dates), 30)),
+    )
+    seen: Counter[str] = Counter()
+    apart = list(labels)
+    for row, label in enumerate(labels):
+        if label in dates:
+            seen[label] += 1
+            apart[row] = label if seen[label] == 1 else f"{label} ({seen[label]})"
+    return apart
+
+
+def _mapped(ids: list[str], options: TableOptions, name: str) -> list[str]:
+    from detrem_dask.io.sheets import read_gene_map
+
+    names = read_gene_map(options.gene_map, options)
+    plain = {without_version(old): new for old, new in names.items()}
+    found = [names.get(gene) or plain.get(without_version(gene.partition("|")[0])) for gene in ids]
+    renamed = len(ids) - found.count(None)
+    logger.info("%s: --gene-map names %s of %s IDs", name, f"{renamed:,}", f"{len(ids):,}")
+    return [new or old for new, old in zip(found, ids, strict=True)]
+
+
+def _refuse_transcripts(ids: list[str], options: TableOptions, name: str) -> None:
+    # The transcripts that a good map leaves over may outnumber its genes.
+    most = 0.5 if options.gene_map is None else 0.9
+    if share_of(words.TRANSCRIPT, ids) > most:
+        raise InputError(
+            f"{name} holds transcripts, such as {some(ids[:2])}, and not genes. Give --gene-map a "
+            "table from these IDs to genes, and they are summed."
+        )

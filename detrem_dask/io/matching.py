@@ -1,0 +1,231 @@
+"""Genes and samples of two inputs, matched by name."""
+
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from itertools import filterfalse, product, repeat
+from typing import Self
+
+import numpy as np
+
+from detrem_dask.errors import InputError, some
+from detrem_dask.io import words
+from detrem_dask.io.gene_labels import share_of, without_version
+from detrem_dask.labels import Genes
+
+logger = logging.getLogger(__name__)
+
+_LEAST_SHARE = 0.2  # Of the smaller side's genes
+# Sides that match this nearly by their exact IDs share a naming, and the R packages use no more.
+_STRAYS = 0.001
+_IDS = "IDs"
+_R_RESERVED = frozenset({"NA", "NaN", "NULL", "Inf", "TRUE", "FALSE", "if", "in", "for", "next"})
+
+
+@dataclass(frozen=True)
+class GeneMatch:
+    """`left` and `right` give each of a side's genes its place in `labels`, or −1."""
+
+    labels: list[str]  # The left side's IDs, in its order
+    left: np.ndarray
+    right: np.ndarray
+
+
+def match_genes(left: Genes, right: Genes, left_name: str, right_name: str) -> GeneMatch:
+    """Match by the pair of namings, one from each side, that shares the most genes."""
+    namings = _namings(left), _namings(right)
+    candidates = {(a, b): _Shared.of(namings[0][a], namings[1][b]) for a, b in product(*namings)}
+    (a, b), best = max(candidates.items(), key=lambda item: len(item[1]))
+    exact = candidates[_IDS, _IDS].exact
+    if len(best) < (1 + _STRAYS) * len(exact):
+        if strays := sorted(candidates[_IDS, _IDS].loose[0]):
+            logger.info(
+                "%s match only loosely, and are left out: --gene-map adds them", some(strays)
+            )
+        a, b, best = _IDS, _IDS, _Shared(exact, ({}, {}))
+    names = namings[0][a], namings[1][b]
+    if len(best) < max(2, _LEAST_SHARE * min(len(left), len(right))) or _differ_in_kind(*names):
+        raise InputError(
+            f"Only {len(best):,} genes are shared by {left_name} ({len(left):,} genes, such as "
+            f"{some(left.ids[:3])}) and {right_name} ({len(right):,}, such as "
+            f"{some(right.ids[:3])}). If they name genes in different ways, give --gene-map."
+        )
+    if (a, b) != (_IDS, _IDS):
+        logger.info("Genes match by the %s of %s and the %s of %s", a, left_name, b, right_name)
+    if loosely := len(best) - len(best.exact):
+        logger.info("%s genes match without their versions or letter case", f"{loosely:,}")
+    keys = [
+        list(map(loose.get, side, side)) if loose else side
+        for side, loose in zip(names, best.loose, strict=True)
+    ]
+    is_shared = best.exact.union(best.loose[0].values()) if loosely else best.exact
+    shared = list(dict.fromkeys(filter(is_shared.__contains__, keys[0])))
+    places = _places(keys[0] + keys[1], shared)
+    if keys[0] is not left.ids:
+        first = dict(zip(reversed(keys[0]), reversed(left.ids), strict=True))
+        shared = [first[key] for key in shared]
+    return GeneMatch(shared, places[: len(left)], places[len(left) :])
+
+
+@dataclass(frozen=True)
+class _Shared:
+    """The names that two lists have in common. Only those left over are compared loosely."""
+
+    exact: set[str]
+    loose: tuple[dict[str, str], ...]  # For each side, from a name to the key that both have
+
+    @classmethod
+    def of(cls, left: list[str], right: list[str]) -> Self:
+        common = set(left).intersection(right)
+        rests = [list(filterfalse(common.__contains__, side)) for side in (left, right)]
+        keys = [_loose(rest) for rest in rests]
+        free = set(keys[0]).intersection(keys[1])
+        free -= {"", *words.dates_among(free)}
+        # The tab keeps a key from being taken for an exact name.
+        loose = tuple(
+            {name: key + "\t" for name, key in zip(*side, strict=True) if key in free}
+            for side in zip(rests, keys, strict=True)
+        )
+        common -= {"", *words.dates_among(common)}
+        return cls(common, loose)
+
+    def __len__(self) -> int:
+        return len(self.exact) + len(set(self.loose[0].values()))
+
+
+def find_genes(wanted: list[str], among: Genes, source_name: str, least: int = 2) -> np.ndarray:
+    """The positions of the genes that a user asked for, by any of their names, in that order."""
+    found: dict[str, list[int]] = {gene: [] for gene in wanted}
+    namings = _namings(among).values()
+    spellings: list[Callable[[list[str]], list[str]]] = [list, _loose, _loose_first_parts]
+    for key_of, names in product(spellings, namings):
+        if absent := [gene for gene, positions in found.items() if not positions]:
+            where = _positions(key_of(names))
+            for gene, key in zip(absent, key_of(absent), strict=True):
+                found[gene] = where.get(key, []) if not words.DATE.fullmatch(gene) else []
+    absent = [gene for gene, positions in found.items() if not positions]
+    positions = list(dict.fromkeys(position for some_ in found.values() for position in some_))
+    if len(positions) < least:
+        raise InputError(
+            f"Only {len(positions)} of the {len(found):,} requested genes "
+            f"{'is' if len(positions) == 1 else 'are'} in {source_name}, and at least {least} "
+            f"must be. Absent: {some(absent) or 'none'}. Its genes look like {some(among.ids[:3])}."
+        )
+    if absent:
+        logger.warning("Requested genes that are not in %s: %s.", source_name, some(absent, 20))
+    return np.array(positions, np.intp)
+
+
+def match_samples(
+    wanted: list[str],
+    among: list[str],
+    wanted_name: str,
+    among_name: str,
+    *,
+    intersect: bool,
+    allow_extra: bool = False,
+) -> np.ndarray:
+    """For each of `wanted`, its position in `among`; with `intersect`, −1 if it has none."""
+    positions = locate_samples(wanted, among)
+    pairs = [(name, among[p]) for name, p in zip(wanted, positions.tolist(), strict=True) if p >= 0]
+    if not pairs:
+        raise InputError(
+            f"No sample of {wanted_name} ({some(wanted, 3)}) is in {among_name} "
+            f"({some(among, 3)}). Samples are matched by name: give them the same names in both."
+        )
+    lacking = [name for name, position in zip(wanted, positions, strict=True) if position < 0]
+    extra = [] if allow_extra else [among[i] for i in np.setdiff1d(range(len(among)), positions)]
+    gaps = " ".join(
+        f"In {has} but not in {lacks}: {some(names, 10)}."
+        for names, has, lacks in (
+            (lacking, wanted_name, among_name),
+            (extra, among_name, wanted_name),
+        )
+        if names
+    )
+    if gaps and not intersect:
+        raise InputError(f"The samples differ. {gaps} --intersect-samples uses those in both.")
+    if gaps:
+        logger.warning("Using the %s samples that are in both. %s", f"{len(pairs):,}", gaps)
+    if renamed := [pair for pair in pairs if pair[0] != pair[1]]:
+        logger.info(
+            "%s samples match by another spelling, as %r does %r", len(renamed), *renamed[0]
+        )
+    logger.info("Samples: %s of %s found in %s", f"{len(pairs):,}", wanted_name, among_name)
+    return positions
+
+
+def locate_samples(wanted: list[str], among: list[str]) -> np.ndarray:
+    """Positions by name, or by a spelling that only one name on each side has; −1 for none."""
+    positions = _places(wanted, among)
+    for spelling in (_as_r_name, _without_alignment_path):
+        lacking = np.flatnonzero(positions < 0).tolist()
+        unused = np.setdiff1d(np.arange(len(among)), positions).tolist() if lacking else []
+        if not unused:
+            break
+        ours, theirs = _spelt(wanted, lacking, spelling), _spelt(among, unused, spelling)
+        for key in ours.keys() & theirs.keys():
+            if key in (wanted[ours[key]], among[theirs[key]]):
+                positions[ours[key]] = theirs[key]
+    return positions
+
+
+def _spelt(names: list[str], some_: list[int], spelling: Callable[[str], str]) -> dict[str, int]:
+    where = _positions(spelling(names[position]) for position in some_)
+    return {key: some_[found[0]] for key, found in where.items() if len(found) == 1}
+
+
+def _as_r_name(name: str) -> str:
+    """What R's `make.names` makes of a column's name."""
+    if not re.match(r"[^\W\d_]|\.(?!\d)", name):
+        name = "X" + name
+    return re.sub(r"[^\w.]", ".", name) + ("." if name in _R_RESERVED else "")
+
+
+def _without_alignment_path(name: str) -> str:
+    """featureCounts names a sample by the path of its alignments."""
+    match = re.fullmatch(r"(?:.*/)?(.+?)([._]?Aligned\..*|[._]sorted)?\.(bam|sam|cram)", name)
+    return match[1] if match else name
+
+
+def _namings(genes: Genes) -> dict[str, list[str]]:
+    """Each way in which a side names its genes, its own IDs first."""
+    namings = {_IDS: genes.ids} | {f"column {c!r}": names for c, names in genes.aliases.items()}
+    for column, names in list(namings.items()):
+        if share_of(re.compile(r".*\|"), names) > 0.5:
+            parts = [name.split("|") for name in names]
+            namings[f"first part of the {column}"] = [part[0].strip(" ?") for part in parts]
+            namings[f"last part of the {column}"] = [part[-1].strip(" ?") for part in parts]
+    return namings
+
+
+def _loose(names: list[str]) -> list[str]:
+    """Without versions, letter case, or the difference between R's dot and a hyphen."""
+    return [
+        (without_version(name) if "." in name else name).lower().replace("-", ".") for name in names
+    ]
+
+
+def _loose_first_parts(names: list[str]) -> list[str]:
+    return _loose([name.partition("|")[0] for name in names])
+
+
+def _differ_in_kind(left: list[str], right: list[str]) -> bool:
+    """Symbols fall back on Ensembl IDs for unnamed genes, so only those would match."""
+    low, high = sorted(share_of(words.ENSEMBL_GENE, s) for s in (left, right))
+    return low < 0.5 and high > 0.95
+
+
+def _places(wanted: list[str], among: list[str]) -> np.ndarray:
+    place = dict(zip(among, range(len(among)), strict=True))
+    return np.fromiter(map(place.get, wanted, repeat(-1)), np.intp, len(wanted))
+
+
+def _positions(keys: Iterable[str]) -> dict[str, list[int]]:
+    where = defaultdict(list)
+    for position, key in enumerate(keys):
+        if key:
+            where[key].append(position)
+    return where

@@ -1,0 +1,137 @@
+"""Delimited text, streamed."""
+
+import csv
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from detrem_dask.errors import InputError
+from detrem_dask.io.ahead import map_ahead
+from detrem_dask.io.layout import COMMENT_MARKS, find_delimiter
+from detrem_dask.io.opening import text_chunks
+from detrem_dask.io.reading_options import TableOptions
+from detrem_dask.io.table import HEAD_ROWS, Block, Columns, Row, Table, as_label
+
+_CHUNK_BYTES = 2 << 20
+_LARGEST_CHUNK_BYTES = 16 << 20
+_HEAD_BYTES = 1 << 16
+_MOST_COMMENTS = 10_000
+
+
+class TextTable(Table):
+    place = "line"
+
+    def __init__(self, path: Path, options: TableOptions, headed: bool) -> None:
+        super().__init__(str(path), options)
+        self._path = path
+        lines = self._top_lines()
+        self.delimiter = find_delimiter([line for line in lines if line.strip()] or [""])
+        top = [row for row in self._split(1, lines, is_whole=False) if any(row[1])]
+        self._width = self.lay_out(top, headed)
+
+    def raw_rows(self) -> Iterator[Row]:
+        for line, text in self._chunks():
+            yield from self._split(line, text.split("\n"))
+
+    def blocks(self, columns: Columns) -> Iterator[Block]:
+        return map_ahead(partial(self._parse, columns), self._chunks(), threads=2)
+
+    def _top_lines(self) -> list[str]:
+        lines: list[str] = []
+        count = size = 0
+        for _, text in text_chunks(self._path, _HEAD_BYTES):
+            for line in text[:-1].split("\n"):
+                lines.append(line)
+                is_data = line.strip(" \t,;") and not line.startswith(COMMENT_MARKS)
+                if is_data or len(lines) > _MOST_COMMENTS:
+                    count, size = count + 1, size + len(line)
+                if count >= HEAD_ROWS or (count >= 16 and size > _CHUNK_BYTES):
+                    return lines
+        return lines
+
+    def _chunks(self) -> Iterator[tuple[int, str]]:
+        # Arrow pays for each column of each chunk, so a wide table takes larger ones.
+        size = min(max(_CHUNK_BYTES, 2048 * self._width), _LARGEST_CHUNK_BYTES)
+        for line, text in text_chunks(self._path, size):
+            above = max(self.first_line - line, 0)
+            yield line + above, text.split("\n", above)[-1]
+
+    def _split(self, first: int, lines: list[str], is_whole: bool = True) -> Iterator[Row]:
+        stripped = (_without_open_comment(line).strip(" ") + "\n" for line in lines)
+        reader = csv.reader(chain(stripped, [""]), delimiter=self.delimiter, skipinitialspace=True)
+        start = first
+        try:
+            for cells in reader:
+                if is_whole and cells and reader.line_num > len(lines):
+                    raise csv.Error("a quote is never closed")
+                yield first + reader.line_num - 1, [cell.strip() for cell in cells]
+                start = first + reader.line_num
+        except csv.Error as error:
+            raise InputError(f"{self.name}, line {start}: {error}. Mend its quotes.") from None
+
+    def _parse(self, columns: Columns, chunk: tuple[int, str]) -> Block:
+        line, text = chunk
+        mark = self.mark or "."
+        block = self._parse_regular(text, columns, mark)
+        is_whole = block is not None and (block.values == np.rint(block.values)).all()
+        if block is not None and not is_whole and self.settle_mark(columns) != mark:
+            block = None
+        return block or self.parse_rows(
+            list(self.rows(self._split(line, text.split("\n")))), columns
+        )
+
+    def _parse_regular(self, text: str, columns: Columns, mark: str) -> Block | None:
+        """Read a chunk at Arrow's speed, or give None if any row needs a closer look."""
+        unused = sorted(set(range(self._width)) - set(self.filled_columns()))
+        if self._width != len(self.header) or ('"' in text and text.count('"') % 2):
+            return None
+        types = {str(column): pa.float64() for column in columns.values}
+        texts = {str(column): pa.string() for column in (*columns.texts, *unused)}
+        try:
+            table = read_arrow(text, self.delimiter, self._width, texts | types, mark)
+        except pa.ArrowInvalid:
+            return None
+        cells = {name: list(map(as_label, table[name].to_pylist())) for name in texts}
+        labels = [cells[str(column)] for column in columns.texts]
+        if any(any(cells[str(column)]) for column in unused if column not in columns.texts):
+            return None
+        if '"' in text and any('"' in cell for column in labels for cell in column):
+            return None
+        # Without numbers to parse, blank rows and comments get past Arrow.
+        if not types and not all(cell and cell[0] not in COMMENT_MARKS for cell in labels[0]):
+            return None
+        return Block(labels, arrow_values(table.select(list(types))))
+
+
+def _without_open_comment(line: str) -> str:
+    """A lone quote in a comment opens no field."""
+    return line.replace('"', "") if line.startswith("#") and line.count('"') % 2 else line
+
+
+def read_arrow(
+    text: str, delimiter: str, width: int, types: dict[str, pa.DataType], mark: str = "."
+) -> pa.Table:
+    """Parse the columns in `types`, which are named by their numbers."""
+    data = text.encode()
+    return pyarrow.csv.read_csv(
+        pa.BufferReader(data),
+        pyarrow.csv.ReadOptions(
+            column_names=list(map(str, range(width))), block_size=len(data) + 1, use_threads=False
+        ),
+        pyarrow.csv.ParseOptions(delimiter=delimiter),
+        pyarrow.csv.ConvertOptions(
+            column_types=types, include_columns=list(types), null_values=[], decimal_point=mark
+        ),
+    )
+
+
+def arrow_values(table: pa.Table) -> np.ndarray:
+    """Float columns as one array. Arrow's own `to_numpy` would import pandas, which is slow."""
+    if not table.num_rows or not table.num_columns:
+        return np.empty(table.shape)
+    return table.combine_chunks().to_batches()[0].to_tensor(row_major=False).to_numpy()

@@ -1,0 +1,1 @@
+"""Each cell type's co-expression network."""

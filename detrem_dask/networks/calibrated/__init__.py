@@ -1,0 +1,1 @@
+"""Networks whose edges have a false discovery rate."""

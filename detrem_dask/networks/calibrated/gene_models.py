@@ -1,0 +1,214 @@
+"""What the calibrated estimator fits before pairs: gene models, prototypes and edge rates."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from detrem_dask.engine.blocks import block_count, block_slice
+from detrem_dask.engine.job import Job
+from detrem_dask.engine.storage.fingerprints import Recipe, of_values
+from detrem_dask.engine.storage.store import Store, Variable
+from detrem_dask.networks.calibrated import evidence_math
+from detrem_dask.networks.calibrated.gene_math import (
+    GeneModels,
+    Samples,
+    bounded,
+    fit_gene_models,
+    gene_batches,
+    standard_residuals,
+)
+from detrem_dask.networks.calibrated.panel import read_samples
+from detrem_dask.networks.calibrated.propagation_math import fit_edge_rates
+from detrem_dask.networks.calibrated.refit_math import refit_factors
+from detrem_dask.numerics.donors import mean_inflation, repeat_factors
+from detrem_dask.numerics.moments import present_types
+from detrem_dask.preparation.normalise import Expression
+
+Genes = slice | np.ndarray
+_ALL = slice(None)
+_RATE_PAIRS = 128  # The edge rates come from this many genes against as many others
+
+
+@dataclass(frozen=True)
+class ModelFit:
+    """Gene models for some samples. Arrays cover only the types present. Cheap to send."""
+
+    expression: Store
+    store: Store
+
+    @property
+    def present(self) -> list[int]:
+        return list(self.store.layout["present"])
+
+    def samples(self) -> Samples:
+        return read_samples(self.store)
+
+    def models(self, genes: Genes = _ALL) -> GeneModels:
+        names = ("mean", "mean_variance", "variance", "uncertainty")
+        return GeneModels(*(self.store.read(name, (_ALL, genes)) for name in names))
+
+    def estimable(self, genes: Genes = _ALL) -> np.ndarray:
+        return self.models(genes).estimable
+
+    def all_types(self, values: np.ndarray, absent: float = 0) -> np.ndarray:
+        """`values` (cell_type, …), with rows for the types that no sample has."""
+        if len(values) == self.store.layout["types"]:
+            return values
+        whole = np.full((self.store.layout["types"], *values.shape[1:]), absent, values.dtype)
+        whole[self.present] = values
+        return whole
+
+    def scale_variance(self, types: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        """The variance of log √(s·s′), for positions among all types and genes."""
+        if not len(types):
+            return np.zeros(0)
+        first, second = (
+            self.all_types(self.store.read("uncertainty", (_ALL, slice(g.min(), g.max() + 1))))[
+                types, g - g.min()
+            ]
+            for g in (a, b)
+        )
+        return (first + second) / 4
+
+    def values(self, genes: Genes) -> np.ndarray:
+        """Expression (gene, sample)."""
+        values, columns = self.expression.read("expression", genes), self.store.read("column")
+        return values if len(columns) == values.shape[1] else values.take(columns, axis=1)
+
+    def residuals(self, genes: Genes, dtype: str) -> np.ndarray:
+        """y (gene, sample)."""
+        values, samples, models = self.values(genes), self.samples(), self.models(genes)
+        residuals = np.empty(values.shape, dtype)
+        for batch in gene_batches(values):
+            residuals[batch] = bounded(standard_residuals(values[batch], samples, models[batch]))
+        return residuals
+
+    def factors(self, genes: Genes, dtype: str) -> evidence_math.GeneFactors:
+        prototype = self.store.read("prototype", genes).astype(np.intp)
+        own = self.store.read("share", (_ALL, genes))
+        shared = self.samples().mean_shares(self.prototypes)[:, prototype]
+        scale = np.sqrt(np.divide(own, shared, out=np.zeros_like(own), where=shared > 0))
+        inflation = self.store.read("inflation", genes).astype(dtype)
+        return evidence_math.GeneFactors(
+            self.residuals(genes, dtype), prototype, scale.astype(dtype), inflation
+        )
+
+    @property
+    def prototypes(self) -> np.ndarray:
+        return self.store.load("prototypes", 0)
+
+    def equations(
+        self, rows: Genes, columns: Genes, dtype: str
+    ) -> Iterator[evidence_math.Equations]:
+        left = self.factors(rows, dtype)
+        is_diagonal = isinstance(rows, slice) and rows == columns
+        right = left if is_diagonal else self.factors(columns, dtype)
+        freedom = self.store.layout["freedom"]
+        return evidence_math.tile_equations(left, right, self.samples(), self.prototypes, freedom)
+
+
+def fit_models(
+    job: Job, expression: Expression, assessed: Samples, keep: np.ndarray | None = None
+) -> ModelFit:
+    """Fit the design's samples, or those where `keep` is true."""
+    design = expression.design
+    everyone = np.arange(len(design.positions))
+    columns = everyone if keep is None else everyone[keep]
+    present = present_types(assessed.proportions)
+    assert assessed.error is not None, "`assess_samples` gives 0 without a refit"
+    proportions = assessed.proportions[np.ix_(columns, present)]
+    error = assessed.error[np.ix_(columns, present, present)]
+    donors = design.donor_numbers[columns]
+    weight = assessed.weight[columns]
+    inputs = {
+        "expression": expression.store.fingerprint,
+        "design": of_values(columns, present, proportions, error, weight, donors),
+    }
+    store = job.workspace.intermediate(Recipe("models", inputs={**inputs}))
+    (samples, types), genes = proportions.shape, len(expression.genes)
+    gene_bytes = 5 * 8 * len(everyone)
+    block = job.block(store, "block", 1024, gene_bytes)
+    blocks = block_count(genes, block)
+    job.budget(
+        *(store, "Gene models", f"{blocks:,} blocks of {block:,} genes"),
+        memory=min(max(block, 2 * _RATE_PAIRS), genes) * gene_bytes
+        + 16 * samples * (types + 1) ** 2,
+        disk=4 * 8 * (types + 1) * genes,
+    )
+    by_gene = partial(Variable, chunks={"gene": block}, compressed=False)
+    store.begin(
+        labels={
+            "sample": samples,
+            "cell_type": types,
+            "other_type": types,
+            "component": types + 1,
+            "gene": genes,
+        },
+        variables={
+            "column": Variable(("sample",), "In the expression", "int64", values=columns),
+            "donor": Variable(("sample",), "A number", "int64", values=donors),
+            "proportions": Variable(("sample", "cell_type"), "As assessed", values=proportions),
+            "error": Variable(
+                ("sample", "cell_type", "other_type"), "Their covariance", values=error
+            ),
+            "weight": Variable(("sample",), "Below 1 for a noisy sample", values=weight),
+            "mean": by_gene(("cell_type", "gene"), "Mean in the type"),
+            "mean_variance": by_gene(("cell_type", "gene"), "Its squared standard error"),
+            "variance": by_gene(("component", "gene"), "In each type, then in none"),
+            "uncertainty": by_gene(("cell_type", "gene"), "Variance of log variance"),
+            "share": by_gene(("cell_type", "gene"), "The type's mean share of the variance"),
+            "inflation": by_gene(("gene",), "A pair's variance grows by 1 + d·d′"),
+            "prototype": Variable(("gene",), "A position among the prototypes"),
+            "edge_rate": Variable(("cell_type",), "Share of edges among some pairs"),
+        },
+        steps={"block": blocks, "prototypes": 1, "rates": 1},
+        layout={
+            "block": block,
+            "genes": genes,
+            "types": len(design.cell_types),
+            "present": present.tolist(),
+            "freedom": 1 - types / samples - expression.covariates / len(everyone),
+        },
+    )
+    steps = {
+        "block": (_fit_block, "Gene models"),
+        "prototypes": (_choose_prototypes, "Prototypes"),
+        "rates": (_fit_edge_rates, "Edge rates"),
+    }
+    for step, (unit, label) in steps.items():
+        job.runner.run(store, step, partial(unit, expression.store), label)
+    store.seal()
+    return ModelFit(expression.store, store)
+
+
+def _fit_block(expression: Store, store: Store, index: int) -> None:
+    genes = block_slice(index, store.layout["genes"], store.layout["block"])
+    fit = ModelFit(expression, store)
+    values, samples = fit.values(genes), fit.samples()
+    models = fit_gene_models(values, samples)
+    donors = store.read("donor")
+    repeats = repeat_factors(bounded(standard_residuals(values, samples, models)), donors)
+    parts = vars(models) | {
+        "mean_variance": models.mean_variance * mean_inflation(repeats, donors),
+        "share": samples.mean_shares(models.variance),
+    }
+    for name, part in parts.items():
+        store.write(name, (_ALL, genes), part)
+    store.write("inflation", genes, np.hypot(repeats, refit_factors(samples, models)))
+
+
+def _choose_prototypes(expression: Store, store: Store, index: int) -> None:
+    samples = ModelFit(expression, store).samples()
+    prototypes, nearest = evidence_math.choose_prototypes(store.read("variance"), samples)
+    store.save("prototypes", index, prototypes)
+    store.write("prototype", ..., nearest)
+
+
+def _fit_edge_rates(expression: Store, store: Store, _: int) -> None:
+    count = store.layout["genes"]
+    genes = np.linspace(0, count - 1, min(2 * _RATE_PAIRS, count)).round().astype(np.intp)
+    parts = list(ModelFit(expression, store).equations(genes[::2], genes[1::2], "float64"))
+    gram, target = np.hstack([e.gram for e in parts]), np.hstack([e.target for e in parts])
+    store.write("edge_rate", ..., fit_edge_rates(gram, target))

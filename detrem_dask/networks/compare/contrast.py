@@ -1,0 +1,159 @@
+"""Two groups of a sample sheet, and their differences in pairs, proportions and type means."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+from scipy.special import ndtr
+
+from detrem_dask.engine.storage.fingerprints import of_values
+from detrem_dask.engine.storage.store import Variable
+from detrem_dask.errors import InputError, some
+from detrem_dask.networks.calibrated.gene_models import ModelFit
+from detrem_dask.networks.compare.compare_options import CompareCommand
+from detrem_dask.networks.compare.difference_math import estimate_differences, group_effects
+from detrem_dask.options import suggest
+from detrem_dask.preparation.covariate_math import centred_basis, explained_shares
+from detrem_dask.preparation.design import Design, check_separable, column
+from detrem_dask.preparation.normalise import Request
+
+logger = logging.getLogger(__name__)
+
+_LEAST_DONORS = 10
+_BASELINES = {"control", "controls", "ctrl", "healthy", "normal", "untreated", "wt"}
+
+
+def choose_groups(design: Design, options: CompareCommand) -> tuple[Design, list[str], np.ndarray]:
+    """The two groups' samples, their names with the baseline first, and who is in the second."""
+    assert design.sheet is not None, "the options require one"
+    key = options.group_key
+    if options.contrast is not None and key in design.sheet.columns:
+        found = sorted(design.sheet[key].dropna().astype(str).unique())
+        for name in set(options.contrast) - set(found):
+            raise InputError(f"No sample has {key!r} = {name!r}.{suggest(name, found)}")
+        design = design.subset(design.sheet[key].astype(str).isin(options.contrast).to_numpy())
+    labels = column(design.sheet, key, "--group-key").astype(str).to_numpy(str)
+    usual_order = sorted(
+        set(labels.tolist()), key=lambda name: (name.lower() not in _BASELINES, name)
+    )
+    names = list(options.contrast or usual_order)
+    if len(names) != 2:
+        remedy = " Choose two with --contrast." if len(names) > 2 else ""
+        raise InputError(f"Two groups are needed, and {key!r} has {some(names)}.{remedy}")
+    for name in names:
+        _check_group(design.subset(labels == name), name, design.proportions.max(axis=0) > 0)
+    counts = [f"{name!r} ({(labels == name).sum():,} samples)" for name in names]
+    logger.info("Differences are %s minus %s", *reversed(counts))
+    return design, names, labels == names[1]
+
+
+def _check_group(group: Design, name: str, is_present: np.ndarray) -> None:
+    if (count := len(set(group.donor_numbers))) < _LEAST_DONORS:
+        raise InputError(
+            f"The group {name!r} has {count} {'donors' if group.donors else 'samples'}, and a "
+            f"comparison needs at least {_LEAST_DONORS}."
+        )
+    if (is_absent := is_present & ~group.proportions.any(axis=0)).any():
+        absent = some(np.array(group.cell_types)[is_absent])
+        raise InputError(f"No sample of the group {name!r} has {absent}. Merge or drop types.")
+    check_separable(group.proportions, group.cell_types, f"The group {name!r}")
+
+
+@dataclass(frozen=True)
+class Differences:
+    """A `discoveries.Source`."""
+
+    first: ModelFit
+    second: ModelFit
+    precision: str
+    most: ClassVar[float] = 2.0
+    values: ClassVar[dict[str, str]] = {
+        "difference": "Posterior mean of the second group's correlation minus the first's, or 0",
+        "standard_error": "Of the difference's estimate",
+    }
+
+    @property
+    def fingerprint(self) -> str:
+        return of_values(self.first.store.fingerprint, self.second.store.fingerprint)
+
+    def estimable(self, genes: slice) -> np.ndarray:
+        return self.first.all_types(self.first.estimable(genes) & self.second.estimable(genes))
+
+    def estimates(
+        self, rows: slice, columns: slice
+    ) -> Iterator[tuple[slice, slice, np.ndarray, np.ndarray]]:
+        fits, whole = (self.first, self.second), self.first.all_types
+        rates = np.mean([fit.store.read("edge_rate") for fit in fits], axis=0)
+        left, right = (
+            np.sum([fit.models(genes).uncertainty for fit in fits], axis=0) / 4
+            for genes in (rows, columns)
+        )
+        for a, b in zip(*(f.equations(rows, columns, self.precision) for f in fits), strict=True):
+            scale_variance = left[:, a.rows, None] + right[:, None, a.columns]
+            estimate, variance = estimate_differences(
+                (a.gram, a.target), (b.gram, b.target), rates, scale_variance.reshape(len(left), -1)
+            )
+            yield a.rows, a.columns, whole(estimate), whole(variance, 1)
+
+    def errors(self, edges: np.ndarray) -> tuple[np.ndarray, ...]:
+        return (edges["error"],)
+
+
+def proportion_variables(
+    request: Request, in_second: np.ndarray, written: Sequence[int]
+) -> dict[str, Variable]:
+    """Of the proportions as they were given."""
+    proportions = request.design.proportions[:, written]
+    difference, error, p_value = group_effects(
+        proportions, in_second, _covariates(request), request.design.donor_numbers
+    )
+    sides, by_type = (~in_second, in_second), partial(Variable, ("cell_type",))
+    means = [proportions[side].mean(axis=0) for side in sides]
+    return {
+        "group_size": Variable(("group",), "Samples", "int64", values=np.sum(sides, axis=1)),
+        "proportion": Variable(("group", "cell_type"), "Mean over samples", values=means),
+        "proportion_difference": by_type("Second minus first, adjusted", values=difference),
+        "proportion_standard_error": by_type("Of that difference", values=error),
+        "proportion_p_value": by_type("Two-sided", values=p_value),
+    }
+
+
+def mean_variables(
+    request: Request, in_second: np.ndarray, source: Differences, written: Sequence[int]
+) -> dict[str, Variable]:
+    from scipy.stats import false_discovery_control
+
+    fits = source.first, source.second
+    models = [fit.models() for fit in fits]
+    means = np.stack([f.all_types(m.mean)[written] for f, m in zip(fits, models, strict=True)])
+    means = means.clip(0)
+    variances = [f.all_types(m.mean_variance)[written] for f, m in zip(fits, models, strict=True)]
+    # Covariates that follow the groups make the adjusted difference less certain.
+    confounded = explained_shares(in_second[:, None] * 1.0, _covariates(request))[0]
+    error = np.sqrt((variances[0] + variances[1]) / (1 - confounded))
+    error[(variances[0] == 0) | (variances[1] == 0)] = np.nan
+    q_values = 2 * ndtr(-np.abs(means[1] - means[0]) / error)
+    for row in q_values:
+        if (is_tested := ~np.isnan(row)).any():
+            row[is_tested] = false_discovery_control(row[is_tested])
+    by_gene = partial(Variable, ("cell_type", "gene"))
+    return {
+        "mean": Variable(("group", "cell_type", "gene"), "Mean in the type", values=means),
+        "mean_difference": by_gene("Second minus first", values=means[1] - means[0]),
+        "mean_standard_error": by_gene("Of that difference", values=error),
+        "mean_q_value": by_gene("Benjamini-Hochberg, within the type", values=q_values),
+        "estimable": by_gene(
+            "Whether both groups' correlations are",
+            "bool",
+            values=source.estimable(slice(None))[written],
+        ),
+    }
+
+
+def _covariates(request: Request) -> np.ndarray:
+    if request.covariates is None:
+        return np.empty((len(request.design.positions), 0))
+    return centred_basis(request.covariates)

@@ -1,0 +1,1 @@
+"""CSNet, and the thresholded correlation of the bulk."""

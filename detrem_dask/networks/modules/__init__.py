@@ -1,0 +1,1 @@
+"""Groups of co-expressed genes, and their hubs."""

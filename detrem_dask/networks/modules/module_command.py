@@ -1,0 +1,35 @@
+"""`modules`."""
+
+import logging
+
+import pandas as pd
+
+from detrem_dask.data.cell_types import type_positions
+from detrem_dask.data.folder import open_folder, write_unless_other
+from detrem_dask.io.tsv import tsv
+from detrem_dask.networks.modules.module_options import ModulesCommand
+from detrem_dask.networks.modules.module_table import is_doubtful, module_table
+from detrem_dask.networks.modules.reference_levels import LOW_LEVEL
+
+logger = logging.getLogger(__name__)
+
+
+def modules(options: ModulesCommand) -> pd.DataFrame:
+    folder = open_folder(options.folder)
+    network = folder.network()
+    table = module_table(folder, network, options)
+    for k in type_positions(options.cell_types, network.cell_types, "--cell-types"):
+        name = network.cell_types[k]
+        own = table[table["cell_type"] == name]
+        logger.info("%s: %d modules, of %s genes", name, own["module"].nunique(), f"{len(own):,}")
+    if doubtful := table[is_doubtful(table)].groupby(["cell_type", "module"]).ngroups:
+        logger.warning(
+            "%d of the modules may belong to another type: in the reference, their own barely "
+            "expresses their genes (the median reference_level is under %g).",
+            *(doubtful, LOW_LEVEL),
+        )
+    if out := folder.destination(options, "modules.tsv"):
+        content = tsv(list(table.columns), table.itertuples(index=False))
+        write_unless_other(out, content, overwrite=options.overwrite)
+        logger.info("Wrote %s", out)
+    return table

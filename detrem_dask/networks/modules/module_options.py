@@ -1,0 +1,32 @@
+"""Options of `modules`."""
+
+from pydantic import Field
+
+from detrem_dask.networks.query.edge_options import FolderInput
+from detrem_dask.options import Names, Options, Source
+
+
+class ModuleOptions(Options):
+    """Modules"""
+
+    cell_types: Names = Field(None, description="Only these types.")
+    min_size: int = Field(5, ge=3, description="The fewest genes in a module.")
+    merge: float = Field(
+        0.25,
+        gt=0,
+        le=1,
+        description="Join two groups whose links to each other are this share of those within. "
+        "Raise it for smaller modules.",
+    )
+    seed: int = Field(0, ge=0, lt=2**63, description="Of the search for communities.")
+
+
+class ModuleFile(Options):
+    """Output"""
+
+    out: Source = Field(None, description="A TSV file. By default, modules.tsv in the folder.")
+    overwrite: bool = Field(False, description="Replace the file if it holds something else.")
+
+
+class ModulesCommand(FolderInput, ModuleOptions, ModuleFile):
+    pass

@@ -1,0 +1,1 @@
+"""Networks from measured or estimated profiles of each type."""

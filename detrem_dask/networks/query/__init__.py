@@ -1,0 +1,1 @@
+"""Edges and matrices of a finished network."""

@@ -1,0 +1,17 @@
+"""`edges`."""
+
+import logging
+
+from detrem_dask.engine.storage import files
+from detrem_dask.networks.query.edge_options import EdgesCommand
+from detrem_dask.networks.query.edges import select_edges
+from detrem_dask.networks.query.export import write_edges
+
+logger = logging.getLogger(__name__)
+
+
+def export_edges(options: EdgesCommand) -> None:
+    edges = select_edges(options)
+    with files.creating(options.out, overwrite=options.overwrite) as path:
+        count = write_edges(edges, path, options.out)
+    logger.info("Wrote %s edges to %s", f"{count:,}", options.out)

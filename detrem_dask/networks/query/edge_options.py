@@ -1,0 +1,46 @@
+"""Options of the commands that read a finished folder."""
+
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from detrem_dask.io.reading_options import TableOptions
+from detrem_dask.options import Names, Options, Source
+
+
+class FolderInput(Options):
+    """Inputs"""
+
+    folder: Source = Field(description="A command's --out, or one store in it.")
+
+
+class EdgeQuery(Options):
+    """Choosing edges"""
+
+    cell_types: Names = Field(None, description="Only these types' edges.")
+    genes: Source = Field(None, description="A gene list: only the edges among its genes.")
+    neighbours: Names = Field(None, description="Only the edges that touch these genes.")
+    specific: bool = Field(False, description="Only pairs that are an edge in just one type.")
+    min_correlation: float = Field(0, ge=0, le=1, description="The least absolute correlation.")
+    top: int | None = Field(None, ge=1, description="Only the N strongest edges, strongest first.")
+
+
+class EdgeFile(Options):
+    """Output"""
+
+    out: Source = Field(description="A .tsv, .tsv.gz, .parquet or .graphml file.")
+    overwrite: bool = Field(False, description="Replace the file if it exists.")
+
+    @model_validator(mode="after")
+    def _has_a_known_format(self) -> Self:
+        if not str(self.out).lower().endswith((".tsv", ".tsv.gz", ".parquet", ".graphml")):
+            raise ValueError("--out must end in .tsv, .tsv.gz, .parquet or .graphml")
+        return self
+
+
+class EdgeSelection(FolderInput, EdgeQuery, TableOptions):
+    pass
+
+
+class EdgesCommand(EdgeSelection, EdgeFile):
+    pass

@@ -1,0 +1,98 @@
+"""Edges into files, a batch at a time."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from xml.sax.saxutils import escape
+
+import numpy as np
+import pyarrow as pa
+
+from detrem_dask.labels import guard_formula
+from detrem_dask.networks.query.edges import Edges
+
+_ROWS = 1 << 19
+_ENTITIES = {'"': "&quot;", "\t": "&#9;", "\n": "&#10;", "\r": "&#13;"}
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+
+
+def write_edges(edges: Edges, path: Path, name: str) -> int:
+    """Write to `path` in the format that the file name `name` implies. Returns the edge count."""
+    suffix = name.lower().rpartition(".")[2]
+    if suffix == "graphml":
+        return _write_graphml(edges, path)
+    if suffix == "parquet":
+        return _write_parquet(edges, path)
+    return _write_tsv(edges, path, "gzip" if suffix == "gz" else None)
+
+
+def _tables(edges: Edges, labels: dict[str, list[str]]) -> Iterator[pa.Table]:
+    """The first table is empty, and gives the schema."""
+    names = {key: pa.array(values, pa.string()) for key, values in labels.items()}
+
+    def table(rows: np.ndarray) -> pa.Table:
+        columns = {key: pa.array(np.ascontiguousarray(rows[key])) for key in rows.dtype.names or ()}
+        return pa.table(columns | {key: text.take(columns[key]) for key, text in names.items()})
+
+    yield table(np.empty(0, edges.network.dtype))
+    for batch in edges.batches():
+        for start in range(0, len(batch), _ROWS):
+            yield table(batch[start : start + _ROWS])
+
+
+def _write_tsv(edges: Edges, path: Path, compression: str | None) -> int:
+    from pyarrow import csv
+
+    labels = {key: list(map(guard_formula, values)) for key, values in edges.labels.items()}
+    needs_quotes = any(re.search('[\t\r\n"]', "".join(values)) for values in labels.values())
+    options = csv.WriteOptions(
+        include_header=False, delimiter="\t", quoting_style="needed" if needs_quotes else "none"
+    )
+    count = 0
+    with pa.output_stream(path, compression=compression) as file:
+        file.write(("\t".join(edges.network.dtype.names or ()) + "\n").encode())
+        for table in _tables(edges, labels):
+            csv.write_csv(table, file, options)
+            count += len(table)
+    return count
+
+
+def _write_parquet(edges: Edges, path: Path) -> int:
+    from pyarrow import parquet
+
+    tables, count = _tables(edges, edges.labels), 0
+    with parquet.ParquetWriter(path, next(tables).schema, compression="zstd") as writer:
+        for table in tables:
+            writer.write_table(table)
+            count += len(table)
+    return count
+
+
+def _write_graphml(edges: Edges, path: Path) -> int:
+    """One undirected graph. A pair that is an edge in several types has an edge for each."""
+    genes, types = (
+        [escape(_NOT_XML.sub("\ufffd", label), _ENTITIES) for label in labels]
+        for labels in (edges.network.genes.ids, edges.network.cell_types)
+    )
+    is_node, count = np.zeros(len(genes), bool), 0
+    for batch in edges.batches():  # Cytoscape wants the nodes first.
+        is_node[batch["gene_a"]] = is_node[batch["gene_b"]] = True
+    values = edges.network.values
+    data = "".join(f'<data key="{name}">%.9g</data>' for name in values)
+    edge = f'<edge source="%s" target="%s"><data key="cell_type">%s</data>{data}</edge>\n'
+    keys = [("node", "name", "string"), ("edge", "cell_type", "string")]
+    with path.open("w", encoding="utf-8") as file:
+        file.write('<?xml version="1.0" encoding="UTF-8"?>\n')
+        file.write('<graphml xmlns="http://graphml.graphdrawing.org/xmlns">\n')
+        for owner, name, kind in keys + [("edge", name, "double") for name in values]:
+            file.write(f'<key id="{name}" for="{owner}" attr.name="{name}" attr.type="{kind}"/>\n')
+        file.write('<graph edgedefault="undirected">\n')
+        for gene in np.flatnonzero(is_node):
+            file.write(f'<node id="{genes[gene]}"><data key="name">{genes[gene]}</data></node>\n')
+        for batch in edges.batches():
+            for start in range(0, len(batch), _ROWS):
+                rows = batch[start : start + _ROWS].tolist()
+                file.writelines(edge % (genes[a], genes[b], types[k], *v) for k, a, b, *v in rows)
+            count += len(batch)
+        file.write("</graph>\n</graphml>\n")
+    return count

@@ -1,0 +1,1 @@
+"""How edges hold up under perturbed proportions."""

@@ -1,0 +1,1 @@
+"""Kernels that several features use: NumPy in, NumPy out."""

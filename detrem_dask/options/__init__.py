@@ -1,1 +1,0 @@
-"""Every option, declared once for the command line, the config file and the API."""

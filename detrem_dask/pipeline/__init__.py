@@ -1,1 +1,0 @@
-"""Each command's stages, in order."""

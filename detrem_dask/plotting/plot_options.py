@@ -1,0 +1,79 @@
+"""Options of `plot`."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from detrem_dask.io.reading_options import BulkOptions
+from detrem_dask.networks.query.edge_options import FolderInput
+from detrem_dask.options import Names, Options, Source, Sources
+
+
+class Annotations(Options):
+    """Inputs"""
+
+    samples: Source = Field(None, description="A sample sheet, with samples in its first column.")
+    group: str | None = Field(None, description="The sheet's column that puts samples in groups.")
+    truth: Source = Field(None, description="Known proportions: a table, or a simulation's folder.")
+    genes: Source = Field(None, description="A list of the genes to draw heat maps of.")
+    fractions: Literal["auto", "cell", "rna"] = Field(
+        "auto", description="Shares of cells or of RNA. `auto` is cells, or what --truth holds."
+    )
+
+    @model_validator(mode="after")
+    def _groups_need_a_sheet(self) -> Self:
+        self.only_for("a command with --samples", self.samples is not None, "group")
+        return self
+
+
+class FigureOptions(Options):
+    """The figure"""
+
+    kind: Literal["auto", "composition", "groups", "truth", "fit", "bias", "search", "heatmap"] = (
+        Field("auto", description="`auto` follows from --genes, --truth or --group, in that order.")
+    )
+    cell_types: Names = Field(None, description="Draw only these types.")
+    out: Source = Field(
+        None, description="A .png, .pdf or .svg file. By default, KIND.png in the folder."
+    )
+    overwrite: bool = Field(False, description="Replace the file if it holds something else.")
+
+    @model_validator(mode="after")
+    def _has_a_known_format(self) -> Self:
+        if self.out is not None and not str(self.out).lower().endswith((".png", ".pdf", ".svg")):
+            raise ValueError("--out must end in .png, .pdf or .svg")
+        return self
+
+
+class HeatMapOptions(Options):
+    """Heat maps"""
+
+    refit: bool = Field(
+        False, description="Estimate these genes anew, so that the network need not hold them."
+    )
+    dense: bool = Field(False, description="Draw every pair's estimate, edge or not (d-CSNet).")
+    bulk: Sources = Field((), description="The cohort, if detrem-work/ no longer holds it.")
+    proportions: Source = Field(None, description="Proportions to use instead of the network's.")
+
+
+class PlotCommand(FolderInput, Annotations, FigureOptions, HeatMapOptions, BulkOptions):
+    @property
+    def figure(self) -> str:
+        given = {"heatmap": self.genes, "truth": self.truth, "groups": self.group}
+        implied = (kind for kind, value in given.items() if value is not None)
+        return next(implied, "composition") if self.kind == "auto" else self.kind
+
+    @model_validator(mode="after")
+    def _fit_the_figure(self) -> Self:
+        kind = self.figure
+        self.only_for("--kind heatmap", kind == "heatmap", "refit", "dense", "bulk")
+        for name, own in (("genes", "heatmap"), ("proportions", "heatmap"), ("truth", "truth")):
+            if kind != own and getattr(self, name) is not None:
+                raise ValueError(f"--{name} applies only to --kind {own}")
+        is_grouped = kind in ("composition", "groups", "heatmap")
+        self.only_for("--kind composition, groups and heatmap", is_grouped, "group")
+        self.only_for("plots of cell types", kind not in ("fit", "bias"), "cell_types")
+        needed = {"heatmap": "genes", "truth": "truth", "groups": "group"}.get(kind)
+        if needed and getattr(self, needed) is None:
+            raise ValueError(f"--kind {kind} needs --{needed}")
+        return self

@@ -1,0 +1,1 @@
+"""A cohort matched with its proportions and its sample sheet, normalised and filtered."""

@@ -1,1 +1,0 @@
-"""Where and how units run: schedulers, memory and progress."""

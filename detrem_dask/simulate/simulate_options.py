@@ -1,0 +1,121 @@
+"""Options of the `simulate` commands."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from detrem_dask.deconvolution.deconvolve_options import TypeOptions
+from detrem_dask.engine.compute_options import ComputeOptions
+from detrem_dask.io.reading_options import BulkOptions, ReferenceOptions
+from detrem_dask.limits import LIMITS
+from detrem_dask.options import Names, Options, Source, Sources
+
+SYNTHETIC_GENES = 2000
+PAPER_GENES = 100
+
+
+class SyntheticOptions(Options):
+    """Genes, types and seed"""
+
+    gene_count: int | None = Field(
+        None,
+        ge=6,
+        le=LIMITS["genes"],
+        description=f"Genes. By default {SYNTHETIC_GENES:,}, or all of a given reference's.",
+    )
+    type_count: int = Field(5, ge=2, le=LIMITS["cell types"], description="Synthetic cell types.")
+    seed: int = Field(0, ge=0, description="Of the simulation.")
+
+
+class NucleiOptions(Options):
+    """The simulated reference"""
+
+    cell_count: int = Field(5000, ge=2, le=100_000_000, description="Nuclei.")
+    subject_count: int = Field(8, ge=1, le=10_000, description="Subjects.")
+    reads_per_cell: int = Field(2000, ge=10, le=100_000, description="Typical counts a nucleus.")
+
+
+class SimulateReferenceCommand(NucleiOptions, SyntheticOptions, ComputeOptions):
+    @model_validator(mode="after")
+    def _every_subject_has_every_type(self) -> Self:
+        if self.cell_count < (least := self.subject_count * self.type_count):
+            raise ValueError(f"--cell-count must be at least {least}: one a subject and type")
+        return self
+
+
+class CohortOptions(Options):
+    """The simulated cohort"""
+
+    sample_count: int = Field(1000, ge=1, le=LIMITS["samples"], description="Samples.")
+    reference: Source = Field(None, description="Take type means from here, not synthetic ones.")
+    bias: Literal["none", "gamma1", "gamma2", "gamma3"] = Field(
+        "none", description="Platform bias: none, or one of the DeTREM paper's three."
+    )
+    bias_cohort: Sources = Field((), description="A real cohort, whose bias to apply instead.")
+
+
+class SimulateCohortCommand(
+    CohortOptions, SyntheticOptions, TypeOptions, BulkOptions, ReferenceOptions, ComputeOptions
+):
+    @model_validator(mode="after")
+    def _one_source_of_means_and_bias(self) -> Self:
+        is_given = self.reference is not None
+        self.only_for("synthetic types, without --reference", not is_given, "type_count")
+        self.only_for("a run with --reference", is_given, "bias_cohort", *TypeOptions.model_fields)
+        self.only_for("a run without --bias-cohort", not self.bias_cohort, "bias")
+        return self
+
+
+class MixtureOptions(Options):
+    """Proportions"""
+
+    ranges: Names = Field(
+        None, description="TYPE=LOW:HIGH for all types but one, which takes the rest."
+    )
+
+
+class SimulateBulkCommand(MixtureOptions, SimulateCohortCommand):
+    @model_validator(mode="after")
+    def _keep_the_whole_reference(self) -> Self:
+        self.only_for("synthetic genes, without --reference", self.reference is None, "gene_count")
+        return self
+
+
+class DesignOptions(Options):
+    """Design"""
+
+    design: Literal["realistic", "ma1", "ar1"] = Field(
+        "realistic", description=f"`ma1` and `ar1` are the CSNet paper's, of {PAPER_GENES} genes."
+    )
+
+
+class RealisticOptions(Options):
+    """The realistic design"""
+
+    modules: int = Field(5, ge=0, le=10_000, description="In each type. 0 gives no true edges.")
+    reads: float = Field(30e6, ge=1, le=1e12, description="In a sample's whole transcriptome.")
+    depth_spread: float = Field(0, ge=0, le=2, description="Of log depth between samples.")
+    batches: int = Field(1, ge=1, le=1000, description="Each multiplies a gene by its own factor.")
+    batch_spread: float = Field(0.3, ge=0, le=2, description="Of the log of those factors.")
+    two_groups: bool = Field(False, description="Make every other sample a case.")
+    group_shift: float = Field(
+        0.3, ge=0, le=0.9, description="The share of the first type that cases lose."
+    )
+    lost_modules: int = Field(1, ge=0, description="The first type's modules that cases lack.")
+    heavy_tails: bool = Field(False, description="Make 5% of the noise three times as wide.")
+    outlier_samples: int = Field(0, ge=0, description="Samples with far more noise in all genes.")
+    pure_samples: int = Field(0, ge=0, description="Samples of one cell type.")
+
+
+class SimulateNetworkCommand(DesignOptions, RealisticOptions, SimulateCohortCommand):
+    @model_validator(mode="after")
+    def _fit_the_design(self) -> Self:
+        self.only_for(
+            *("--design realistic", self.design == "realistic"),
+            *("reference", "type_count", "bias", *RealisticOptions.model_fields),
+        )
+        self.only_for("two or more --batches", self.batches > 1, "batch_spread")
+        self.only_for("--two-groups", self.two_groups, "group_shift", "lost_modules")
+        if max(self.outlier_samples, self.pure_samples) > self.sample_count:
+            raise ValueError("--outlier-samples and --pure-samples cannot exceed --sample-count")
+        return self

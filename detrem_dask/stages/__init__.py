@@ -1,1 +1,0 @@
-"""Each stage plans a store, runs its missing units and seals it."""

@@ -1,1 +1,0 @@
-"""Each deconvolution method's own part of the stages."""

@@ -1,0 +1,19 @@
+"""Options of `demo`."""
+
+from pydantic import Field
+
+from detrem_dask.engine.compute_options import ComputeOptions
+from detrem_dask.limits import LIMITS
+from detrem_dask.options import Options
+
+
+class StudySize(Options):
+    """The simulated study"""
+
+    sample_count: int = Field(600, ge=50, le=LIMITS["samples"], description="Samples to simulate.")
+    gene_count: int = Field(2000, ge=2000, le=LIMITS["genes"], description="Genes to simulate.")
+    seed: int = Field(0, ge=0, description="Of the simulation.")
+
+
+class DemoCommand(StudySize, ComputeOptions):
+    pass
