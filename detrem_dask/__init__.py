@@ -1,12 +1,9 @@
 """Cell-type proportions and cell-type co-expression networks from bulk RNA-seq."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from detrem_dask.errors import DamagedStoreError, InputError, RunError
 from detrem_dask.version import __version__
-
-if TYPE_CHECKING:
-    from detrem_dask.api import *  # noqa: F403
 
 __all__ = ["DamagedStoreError", "InputError", "RunError", "__version__"]
 
@@ -16,13 +13,13 @@ def __getattr__(name: str) -> Any:
     if not name.startswith("_"):
         import importlib
 
-        api = importlib.import_module("detrem_dask.api")
+        api = importlib.import_module("detrem_dask.api.functions")
         if name in api.__all__:
             return getattr(api, name)
     raise AttributeError(f"module 'detrem_dask' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    from detrem_dask.api import __all__ as functions
+    from detrem_dask.api.functions import __all__ as functions
 
     return [*__all__, *functions]

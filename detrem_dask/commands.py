@@ -12,13 +12,13 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Command:
     summary: str
-    options_path: str  # Within detrem_dask.options
-    function_path: str  # Within detrem_dask.pipeline
+    options_path: str  # As "module:name", within this package
+    function_path: str
     positional: str | None = None  # The option that takes no flag
 
     @property
     def options(self) -> type["Options"]:
-        return resolve_name(f"detrem_dask.{self.options_path}")
+        return resolve_name(f"detrem_dask.{self.options_path}").complete()
 
     @property
     def function(self) -> Callable[[Any], Any]:
@@ -41,13 +41,13 @@ COMMANDS = {
     "ingest": Command(
         "Turn bulk files into a cohort store.",
         "data.input_options:IngestCommand",
-        "data.input_commands:ingest",
+        "data.ingest:ingest",
         "bulk",
     ),
     "reference": Command(
         "Summarise a single-cell reference into a store.",
         "data.input_options:ReferenceCommand",
-        "data.input_commands:reference",
+        "data.reference:reference",
         "reference",
     ),
     "deconvolve": Command(
@@ -113,7 +113,7 @@ COMMANDS = {
     ),
     "status": Command(
         "Show a folder's progress and settings, and check every chunk.",
-        "networks.query.edge_options:FolderInput",
+        "data.input_options:FolderInput",
         "workflow.status_command:status",
         "folder",
     ),

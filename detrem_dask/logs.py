@@ -25,3 +25,14 @@ def logging_to_stderr() -> Iterator[None]:
     finally:
         package.removeHandler(handler)
         package.setLevel(level)
+
+
+@contextlib.contextmanager
+def quiet_below(least: int) -> Iterator[None]:
+    package = logging.getLogger("detrem_dask")
+    level = package.level
+    package.setLevel(max(package.getEffectiveLevel(), least))
+    try:
+        yield
+    finally:
+        package.setLevel(level)

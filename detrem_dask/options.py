@@ -4,7 +4,8 @@ import difflib
 import inspect
 import os
 from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from copy import copy
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 from pydantic.fields import FieldInfo
@@ -13,6 +14,10 @@ from detrem_dask.errors import InputError
 
 # Marks a field that may name a file: a config resolves it against its own folder.
 NAMES_A_FILE = "names a file"
+# Marks a list, to which a repeated flag adds.
+IS_A_LIST = "is a list"
+
+Group = TypeVar("Group", bound="Options")
 
 
 def _split_commas(value: Any) -> Any:
@@ -37,7 +42,7 @@ Source = Annotated[Any, BeforeValidator(_path_as_text), NAMES_A_FILE]
 # One source, or a list of them.
 Sources = Annotated[tuple[Any, ...], BeforeValidator(_as_sources), NAMES_A_FILE]
 # A list, or one comma-separated string.
-Names = Annotated[tuple[str, ...] | None, BeforeValidator(_split_commas)]
+Names = Annotated[tuple[str, ...] | None, BeforeValidator(_split_commas), IS_A_LIST]
 
 
 class Options(BaseModel):
@@ -52,15 +57,25 @@ class Options(BaseModel):
     )
 
     @classmethod
+    def complete(cls) -> type[Self]:
+        """This class with the options that methods add to it, if it has methods."""
+        return cls
+
+    @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
         """Validate `values`, or raise an InputError that names the option."""
+        known = cls.complete().model_fields
         for name in values:
-            if name not in cls.model_fields:
-                raise InputError(f"Unknown option {name!r}.{suggest(name, list(cls.model_fields))}")
+            if name not in known:
+                raise InputError(f"Unknown option {name!r}.{suggest(name, list(known))}")
         try:
-            return cls(**values)
+            return cls.complete()(**values)
         except ValidationError as error:
             raise InputError(" ".join(map(_describe, error.errors()))) from None
+
+    def only(self, group: type[Group]) -> Group:
+        """The part of these options that `group` declares."""
+        return group.model_construct(**self.settings(group))
 
     def settings(self, *groups: type["Options"]) -> dict[str, Any]:
         """The values of the fields that `groups` declare."""
@@ -90,6 +105,11 @@ class Options(BaseModel):
         for name in names:
             if not applies and getattr(self, name) != type(self).model_fields[name].default:
                 raise ValueError(f"{flag(name)} applies only to {method}")
+
+
+def like(group: type[Options], name: str) -> Any:
+    """An option as another group declares it."""
+    return copy(group.model_fields[name])
 
 
 def flag(name: str) -> str:

@@ -1,18 +1,39 @@
-"""Write the tables of docs/reference.md from the options' declarations.
+"""Write the tables of docs/reference.md, and the API's type stub, from the options' declarations.
 
 python scripts/write_reference.py
 """
 
+import inspect
 from collections import defaultdict
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
+from detrem_dask.api import functions
 from detrem_dask.commands import COMMANDS
 from detrem_dask.options import flag
 
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
+STUB = PAGE.parents[1] / "detrem_dask" / "__init__.pyi"
+STUB_HEAD = """\
+# Written by scripts/write_reference.py, so that editors and type checkers see each keyword.
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import pandas as pd
+import xarray as xr
+from matplotlib.figure import Figure
+from scipy.sparse import csr_array
+
+from detrem_dask.api.functions import Data, Location
+from detrem_dask.errors import DamagedStoreError as DamagedStoreError
+from detrem_dask.errors import InputError as InputError
+from detrem_dask.errors import RunError as RunError
+
+__version__: str
+
+"""
 MARK = "<!-- scripts/write_reference.py writes the rest. -->\n"
 
 
@@ -40,6 +61,19 @@ def page() -> str:
     for title, rows in shared.items():
         parts += [f"### {title}\n", _table(rows)]
     return "\n".join(parts)
+
+
+def stub() -> str:
+    lines = []
+    for name in functions.__all__:
+        signature = inspect.signature(getattr(functions, name))
+        listed = []
+        for own in signature.parameters.values():
+            listed += ["*"] * (own.kind is own.KEYWORD_ONLY and "*" not in listed)
+            default = "" if own.default is own.empty else f" = {own.default!r}"
+            listed.append(f"{own.name}: {own.annotation}{default}")
+        lines.append(f"def {name}({', '.join(listed)}) -> {signature.return_annotation}: ...\n")
+    return STUB_HEAD + "".join(lines)
 
 
 def _link(title: str) -> str:
@@ -70,3 +104,4 @@ def _row(name: str, field: FieldInfo, positional: str | None) -> str:
 
 if __name__ == "__main__":
     PAGE.write_text(page(), encoding="utf-8")
+    STUB.write_text(stub(), encoding="utf-8")

@@ -1,7 +1,5 @@
 """`expression`."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from detrem_dask.bmind.bmind_math import MOST_TYPES
@@ -11,21 +9,23 @@ from detrem_dask.bmind.posteriors import (
     check_priors,
     describe_expression,
     estimate_expression,
+    posterior_plan,
 )
 from detrem_dask.data.cell_types import CellTypes, choose_types, type_positions
 from detrem_dask.data.genes import read_genes
-from detrem_dask.data.pseudobulk import pseudobulk
+from detrem_dask.data.input_options import TypeOptions
+from detrem_dask.data.pseudobulk import library_sizes, pseudobulk
 from detrem_dask.data.reference import load_reference
-from detrem_dask.deconvolution.deconvolve_options import TypeOptions
 from detrem_dask.engine.job import Job, open_job
+from detrem_dask.engine.stage import Stage
 from detrem_dask.engine.storage.fingerprints import Recipe
 from detrem_dask.engine.storage.store import Store
 from detrem_dask.errors import InputError
 from detrem_dask.io.matching import match_genes
-from detrem_dask.networks.network_options import GeneOptions
 from detrem_dask.numerics.moments import present_types
+from detrem_dask.preparation.cohort_options import GeneOptions
 from detrem_dask.preparation.design import load_design
-from detrem_dask.preparation.normalise import Expression, Request, normalise, request_expression
+from detrem_dask.preparation.normalise import Expression, Selection, normalise, select_expression
 
 
 def expression(options: ExpressionCommand) -> Store | None:
@@ -34,35 +34,38 @@ def expression(options: ExpressionCommand) -> Store | None:
         names = [design.cell_types[k] for k in present_types(design.proportions)]
         if len(names) > MOST_TYPES:
             raise InputError(f"bMIND takes at most {MOST_TYPES} cell types, not {len(names)}.")
-        request = request_expression(job, design, options)
-        types = None if options.reference is None else _prior_types(job, request, names, options)
+        selection = select_expression(design, options)
+        types = None if options.reference is None else _prior_types(job, selection, names, options)
         reference = None if types is None else types.reference.fingerprint
-        inputs = request.inputs | {"reference": reference}
+        inputs = selection.inputs | {"reference": reference}
         recipe = Recipe.of("expression", options, GeneOptions, PriorOptions, **inputs)
-        recipe = replace(recipe, settings=recipe.settings | options.sheet_settings)
-        store = job.workspace.result(recipe, NAME)
-        if not job.is_done(store):
-            normalised = normalise(job, request)
-            subjects = None if types is None else _prior_profiles(job, normalised, types)
-            estimate_expression(job, store, normalised, _scale(request, normalised), subjects)
-        if not job.dry_run:
-            describe_expression(job.publish(store))
+        subjects = 0 if types is None else len(library_sizes(types))
+
+        def fill(store: Store) -> None:
+            normalised = normalise(job, selection)
+            priors = None if types is None else _prior_profiles(job, normalised, types)
+            stage = Stage(job, store, posterior_plan(normalised.shape, subjects))
+            estimate_expression(stage, normalised, _scale(selection, normalised), priors)
+
+        plans = [*selection.plans(), posterior_plan(selection.shape, subjects)]
+        recipe = recipe.with_settings(**options.sheet_settings)
+        job.produce(recipe, NAME, plans, fill, describe=describe_expression)
     return job.result(NAME)
 
 
-def _scale(request: Request, normalised: Expression) -> float:
+def _scale(selection: Selection, normalised: Expression) -> float:
     """Size factors leave the unit open, and log2(x + 1) depends on it: use counts per million."""
-    if request.normalisation != "median":
+    if selection.normalisation != "median":
         return 1.0
-    totals = request.design.cohort.sample_totals[request.design.positions]
-    return float(1e6 / np.median(totals / normalised.store.read("size_factor")))
+    totals = selection.design.cohort.sample_totals[selection.design.positions]
+    return float(1e6 / np.median(totals / normalised.size_factors))
 
 
 def _prior_types(
-    job: Job, request: Request, names: list[str], options: ExpressionCommand
+    job: Job, selection: Selection, names: list[str], options: ExpressionCommand
 ) -> CellTypes:
     """The reference's types, in the order of the proportions."""
-    if options.normalize == "auto" and request.normalisation == "none":
+    if options.normalize == "auto" and selection.normalisation == "none":
         raise InputError(
             "Priors from a reference are in counts per million, and the unit of so few genes "
             "cannot be judged. Give the whole matrix and choose genes with --genes, or pass "

@@ -4,10 +4,10 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from detrem_dask.deconvolution.deconvolve_options import TypeOptions
+from detrem_dask.data.input_options import TypeOptions
 from detrem_dask.io.reading_options import ReferenceOptions
-from detrem_dask.networks.network_options import CohortCommand
-from detrem_dask.options import Names, Options, Source
+from detrem_dask.options import Names, Options, Source, like
+from detrem_dask.preparation.cohort_options import CohortCommand
 
 
 class PriorOptions(Options):
@@ -16,9 +16,7 @@ class PriorOptions(Options):
     reference: Source = Field(
         None, description="Single cells or pseudobulk of several subjects, to take priors from."
     )
-    merge_types: Names = Field(
-        None, description=TypeOptions.model_fields["merge_types"].description
-    )
+    merge_types: Names = like(TypeOptions, "merge_types")
 
 
 class ExpressionCommand(PriorOptions, CohortCommand, ReferenceOptions):

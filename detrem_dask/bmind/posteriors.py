@@ -2,54 +2,48 @@
 
 import logging
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from detrem_dask.bmind import bmind_math
 from detrem_dask.data.genes import gene_labels, gene_variables
 from detrem_dask.engine.blocks import block_count, block_slice
-from detrem_dask.engine.job import Job
+from detrem_dask.engine.stage import Stage
+from detrem_dask.engine.stage_plans import Blocks, gene_blocks
 from detrem_dask.engine.storage.store import Store, Variable
 from detrem_dask.errors import InputError, some
-from detrem_dask.networks.csnet.correlate import chosen_genes
 from detrem_dask.numerics.moments import present_types
+from detrem_dask.preparation.design import Shape
 from detrem_dask.preparation.normalise import Expression
 
 logger = logging.getLogger(__name__)
 
 NAME = "expression.zarr"
-_LABEL = "bMIND"
+
+
+def posterior_plan(shape: Shape, subjects: int) -> Blocks:
+    samples, types = shape.samples, shape.types
+    memory = samples * (16 + 24 * types) + 8 * types * (3 * subjects + 5 * types)
+    most, fixed = 1024 if samples * types <= 1024 else 256, bmind_math.working_bytes(samples, types)
+    disk = 2 * 4 * types * samples
+    return gene_blocks("bMIND", shape.genes, memory, disk, most=most, fixed_bytes=fixed)
 
 
 def estimate_expression(
-    job: Job, store: Store, expression: Expression, scale: float, subjects: Store | None
+    stage: Stage, expression: Expression, scale: float, subjects: Store | None
 ) -> None:
     """`scale` multiplies the expression. `subjects` is the pseudobulk that gives the priors."""
-    design, genes = expression.design, chosen_genes(expression)
+    design, genes = expression.design, expression.labels
     present = present_types(design.proportions)
-    samples, types = len(design.positions), len(present)
-    gene_bytes = samples * (16 + 24 * types)
-    if subjects is not None:
-        gene_bytes += 8 * types * (3 * subjects.shape("library")[0] + 5 * types)
-    working = bmind_math.working_bytes(samples, types)
-    most = 1024 if samples * types <= 1024 else 256
-    block = job.block(store, "block", most, 2 * gene_bytes)
-    blocks = block_count(len(genes), block)
-    job.budget(
-        *(store, _LABEL, f"{blocks:,} blocks of {block:,} genes"),
-        memory=min(block, len(genes)) * gene_bytes + working,
-        disk=2 * 4 * types * len(genes) * samples,
-    )
-    if job.dry_run:
-        return
     estimates = partial(
         Variable,
         ("cell_type", "gene", "sample"),
         dtype="float32",
-        chunks={"cell_type": 1, "gene": block},
+        chunks={"cell_type": 1},
         compressed=False,
     )
-    flags = partial(Variable, ("gene",), dtype="bool", chunks={"gene": block})
+    flags = partial(Variable, ("gene",), dtype="bool")
     variables = {
         "expression": estimates("Posterior mean, as log2(x + 1)"),
         "standard_deviation": estimates("Posterior standard deviation"),
@@ -62,22 +56,15 @@ def estimate_expression(
     }
     if design.donors:
         variables["donor"] = Variable(("sample",), "Given", "str", values=design.donors)
-    store.begin(
-        labels={
-            "cell_type": [design.cell_types[k] for k in present],
-            "sample": design.samples,
-            **gene_labels(genes),
-        },
-        variables=variables | gene_variables(genes),
-        steps={"block": blocks},
-        layout={"block": block, "genes": len(genes)},
-    )
-    job.runner.run(store, "block", partial(_fit_block, expression.store, scale, subjects), _LABEL)
+    labels = {"cell_type": [design.cell_types[k] for k in present], "sample": design.samples}
+    stage.begin(labels | gene_labels(genes), variables | gene_variables(genes))
+    proportions = design.proportions[:, present]
+    stage.map_blocks(partial(_fit_block, expression.store, proportions, scale, subjects))
 
 
 def check_priors(subjects: Store) -> None:
     """Refuse a reference from which no gene at all gets a prior."""
-    genes = subjects.layout["genes"]
+    genes = subjects.shape("expression")[1]
     blocks = (block_slice(index, genes, 1024) for index in range(block_count(genes, 1024)))
     if all(np.isnan(_prior(subjects, block).mean).all() for block in blocks):
         raise InputError(
@@ -90,8 +77,8 @@ def check_priors(subjects: Store) -> None:
 def describe_expression(store: Store) -> None:
     estimable = store.read("estimable")
     logger.info(
-        "Fitted %s genes, %s of them with priors from a reference; %s more are constant",
-        *(f"{n.sum():,}" for n in (estimable, store.read("reference_prior"), ~estimable)),
+        f"Fitted {estimable.sum():,} genes, {store.read('reference_prior').sum():,} of them with "
+        f"priors from a reference; {(~estimable).sum():,} more are constant"
     )
     if not (converged := store.read("converged")).all():
         logger.warning("Did not converge: %s", some(store.read("gene")[~converged]))
@@ -103,16 +90,16 @@ def _prior(subjects: Store, genes: slice) -> bmind_math.Prior:
 
 
 def _fit_block(
-    expression: Store, scale: float, subjects: Store | None, store: Store, index: int
-) -> None:
-    genes = block_slice(index, store.layout["genes"], store.layout["block"])
+    expression: Store, proportions: np.ndarray, scale: float, subjects: Store | None, genes: slice
+) -> dict[str, Any]:
     prior = None if subjects is None else _prior(subjects, genes)
     values = bmind_math.log_scale(scale * expression.read("expression", genes))
-    posterior = bmind_math.fit_bmind(values, store.read("proportions"), prior)
-    store.write("expression", (slice(None), genes), posterior.mean)
-    store.write("standard_deviation", (slice(None), genes), posterior.sd)
+    posterior = bmind_math.fit_bmind(values, proportions, prior)
     estimable = posterior.sd.any(axis=(0, 2))
-    has_prior = prior is not None and ~np.isnan(prior.mean[:, 0])
-    store.write("estimable", genes, estimable)
-    store.write("converged", genes, posterior.converged)
-    store.write("reference_prior", genes, estimable & has_prior)
+    return {
+        "expression": posterior.mean,
+        "standard_deviation": posterior.sd,
+        "estimable": estimable,
+        "converged": posterior.converged,
+        "reference_prior": estimable & (prior is not None and ~np.isnan(prior.mean[:, 0])),
+    }

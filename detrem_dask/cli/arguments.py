@@ -13,6 +13,20 @@ PROGRAM = "detrem-dask"
 _CONFIG_ONLY = {"cluster"}
 
 
+class _Once(argparse.Action):
+    """argparse would keep the last of two values, and drop the first without a word."""
+
+    def __call__(self, parser: Any, found: Any, value: Any, flag: str | None = None) -> None:
+        if getattr(found, self.dest, value) != value:
+            parser.error(f"{flag} is given twice, and takes one value")
+        setattr(found, self.dest, value)
+
+
+class _Joining(argparse.Action):
+    def __call__(self, parser: Any, found: Any, value: Any, flag: str | None = None) -> None:
+        setattr(found, self.dest, ",".join(filter(None, [getattr(found, self.dest, ""), value])))
+
+
 def parse_arguments(arguments: list[str]) -> tuple[Command, dict[str, Any]]:
     """The command and the options given, as text. Exits on a usage error or on --help."""
     words = 2 if " ".join(arguments[:2]) in COMMANDS else 1
@@ -40,7 +54,7 @@ def _overview() -> argparse.ArgumentParser:
 
 
 def _command_parser(name: str) -> argparse.ArgumentParser:
-    from detrem_dask.options import flag
+    from detrem_dask.options import IS_A_LIST, flag
 
     command = COMMANDS[name]
     parser = argparse.ArgumentParser(
@@ -56,6 +70,8 @@ def _command_parser(name: str) -> argparse.ArgumentParser:
             argument = _argument(field)
             if command.options.takes_several(option):
                 argument |= {"nargs": "+", "action": "extend"}
+            elif IS_A_LIST in field.metadata:
+                argument["action"] = _Joining
             if option == command.positional:
                 argument["metavar"] = option.upper()
                 group.add_argument(option, **argument)
@@ -72,5 +88,9 @@ def _argument(field: "FieldInfo") -> dict[str, Any]:
     if not field.is_required() and field.default not in (None, ()):
         text += f" Default: {field.default}."
     if get_origin(field.annotation) is Literal:
-        return {"help": text, "metavar": "|".join(map(str, get_args(field.annotation)))}
-    return {"help": text}
+        return {
+            "help": text,
+            "action": _Once,
+            "metavar": "|".join(map(str, get_args(field.annotation))),
+        }
+    return {"help": text, "action": _Once}

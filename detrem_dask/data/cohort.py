@@ -1,6 +1,6 @@
 """The cohort store: a bulk expression matrix, chunked on both axes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from detrem_dask.data.genes import gene_labels, gene_variables, read_genes
+from detrem_dask.engine.stage import Stage
+from detrem_dask.engine.stage_plans import Blocks
 from detrem_dask.engine.storage.store import Store, Variable
 from detrem_dask.labels import Genes
 
@@ -39,23 +41,36 @@ class Cohort:
 
     @property
     def is_integer(self) -> bool:
-        return bool(self.store.facts["is_integer"])
+        return bool(self.store.plan.attributes["is_integer"])
 
     @property
     def content(self) -> str:
         """A fingerprint that does not depend on where the input files were."""
-        return str(self.store.facts["content"])
+        return str(self.store.plan.attributes["content"])
+
+    @property
+    def samples_in(self) -> str:
+        """Where the user's table had its samples."""
+        return str(self.store.plan.attributes["samples_in"])
 
     def read(self, samples: slice | np.ndarray, genes: slice | np.ndarray) -> np.ndarray:
         """Expression as (sample, gene), in float64."""
         return self.store.read("expression", (samples, genes)).astype(np.float64, copy=False)
 
 
+def cohort_plan(label: str, samples: int, genes: int, along: str, item_bytes: float) -> Blocks:
+    """For a stage that writes a cohort, by blocks of its samples or of its genes."""
+    length, most = {"sample": samples, "gene": genes}[along], CHUNKS[along]
+    disk = 8 * samples * genes
+    return Blocks(
+        label, disk, along=along, length=length, item_bytes=item_bytes, most=most, is_fixed=True
+    )
+
+
 def begin_cohort(
-    store: Store,
+    stage: Stage,
     genes: Genes,
     samples: Sequence[str],
-    steps: Mapping[str, int],
     *,
     content: str,
     is_integer: bool,
@@ -63,8 +78,8 @@ def begin_cohort(
     gene_totals: np.ndarray | None = None,
     sample_totals: np.ndarray | None = None,
 ) -> None:
-    """Units write `expression` in whole CHUNKS, and the totals too unless they are given."""
-    store.begin(
+    """The stage writes `expression`, and the totals too unless they are given."""
+    stage.begin(
         labels={"sample": samples, **gene_labels(genes)},
         variables={
             "expression": Variable(
@@ -74,6 +89,5 @@ def begin_cohort(
             "sample_total": Variable(("sample",), "Sum over genes", values=sample_totals),
             **gene_variables(genes),
         },
-        steps=steps,
         attributes={"content": content, "is_integer": is_integer, "samples_in": samples_in},
     )

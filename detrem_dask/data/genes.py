@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from detrem_dask.engine.storage.store import Store, Variable
+from detrem_dask.engine.storage.arrays import Arrays
+from detrem_dask.engine.storage.store import Variable
 from detrem_dask.labels import Genes
 
 
@@ -17,8 +18,16 @@ def gene_variables(genes: Genes) -> dict[str, Variable]:
     return {"gene_alias": Variable(("alias", "gene"), "Other names", "str", values=names)}
 
 
-def read_genes(store: Store) -> Genes:
-    if "gene_alias" not in store.plan["arrays"]:
+def gene_names(genes: Genes) -> list[str]:
+    """What a reader knows each gene by: its symbol, if the cohort gave one."""
+    for column, names in genes.aliases.items():
+        if any(word in column.lower() for word in ("symbol", "name")):
+            return [name or gene for name, gene in zip(names, genes.ids, strict=True)]
+    return genes.ids
+
+
+def read_genes(store: Arrays) -> Genes:
+    if "gene_alias" not in store:
         return Genes(store.labels("gene"))
     aliases = zip(store.labels("alias"), store.read("gene_alias").tolist(), strict=True)
     return Genes(store.labels("gene"), dict(aliases))

@@ -5,14 +5,17 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, cast
 
-from detrem_dask.data.cohort import CHUNKS, Cohort, begin_cohort
-from detrem_dask.engine.blocks import block_count, block_slice
-from detrem_dask.engine.job import Job
+from detrem_dask.data.cohort import Cohort, begin_cohort, cohort_plan
+from detrem_dask.data.input_options import IngestCommand
+from detrem_dask.data.results import open_results
+from detrem_dask.engine.job import Job, open_job
+from detrem_dask.engine.stage import Stage
 from detrem_dask.engine.storage import files
+from detrem_dask.engine.storage.downloads import fetched
 from detrem_dask.engine.storage.fingerprints import Recipe, of_source, of_values
-from detrem_dask.engine.storage.store import Store, is_ours, open_finished
+from detrem_dask.engine.storage.store import Store, is_ours
 from detrem_dask.errors import InputError, some
 from detrem_dask.io.reading_options import BulkOptions
 
@@ -22,23 +25,20 @@ logger = logging.getLogger(__name__)
 def load_cohort(job: Job, sources: Sequence[Any], options: BulkOptions) -> Cohort:
     """Open a cohort store, or ingest users' files into the job's work folder."""
     if _is_a_store(sources):
-        cohort = Cohort(open_finished(sources[0], "cohort"))
-    else:
-        recipe = _recipe(sources, options)
-        cohort = _ingest(job, job.workspace.intermediate(recipe), recipe, sources, options)
-    _describe(cohort)
-    return cohort
-
-
-def publish_cohort(job: Job, sources: Sequence[Any], options: BulkOptions) -> Store:
-    """Ingest users' files, with the store as the job's result."""
-    if _is_a_store(sources):
-        open_finished(sources[0], "cohort")  # Refuses any other kind
-        raise InputError(f"{sources[0]} is already a store. Give it to --bulk as it is.")
+        return _described(cast(Store, open_results(sources[0]).store("cohort")))
     recipe = _recipe(sources, options)
-    cohort = _ingest(job, job.workspace.result(recipe, ""), recipe, sources, options)
-    _describe(cohort)
-    return job.publish(cohort.store)
+    return _ingest(job, job.workspace.intermediate(recipe), recipe, sources, options)
+
+
+def ingest(options: IngestCommand) -> Store | None:
+    with open_job(options, makes_out_a_store=True) as job:
+        if _is_a_store(options.bulk):
+            open_results(options.bulk[0]).store("cohort")  # Refuses any other kind
+            raise InputError(f"{options.bulk[0]} is already a store. Give it to --bulk as it is.")
+        recipe = _recipe(options.bulk, options)
+        store = job.workspace.result(recipe, "")
+        job.workspace.publish(_ingest(job, store, recipe, options.bulk, options).store)
+    return job.result("")
 
 
 def turn_if_transposed(
@@ -58,7 +58,7 @@ def turn_if_transposed(
     turned = len(as_samples.intersection(genes)) + len(as_genes.intersection(samples))
     if turned < 2 or turned <= 10 * right:
         return cohort
-    other = "rows" if cohort.store.facts["samples_in"] == "columns" else "columns"
+    other = "rows" if cohort.samples_in == "columns" else "columns"
     logger.info("The other inputs' labels show that the bulk table has its samples in %s", other)
     return load_cohort(job, sources, options.model_copy(update={"samples_in": other}))
 
@@ -81,44 +81,44 @@ def _ingest(
     job: Job, store: Store, recipe: Recipe, sources: Sequence[Any], options: BulkOptions
 ) -> Cohort:
     if job.runner.is_whole(store):
-        return Cohort(store)
+        return _described(store)
     from detrem_dask.io.bulk import open_bulk
 
-    local = job.local(tuple(sources))
-    with open_bulk(local, job.reading(options, BulkOptions), job.scratch) as bulk:
+    with (
+        fetched((tuple(sources), options.only(BulkOptions)), job.scratch) as (local, reading),
+        open_bulk(local, reading, job.scratch) as bulk,
+    ):
         genes, samples = len(bulk.genes), len(bulk.samples)
-        blocks = block_count(genes, CHUNKS["gene"])
-        job.budget(
-            *(store, "Ingest", f"{blocks:,} blocks of {CHUNKS['gene']:,} genes"),
-            memory=2 * 8 * samples * min(genes, CHUNKS["gene"]),
-            disk=8 * samples * genes,
-        )
-        unnamed = replace(recipe, inputs=recipe.inputs | {"file_names": None})
+        plan = cohort_plan("Ingest", samples, genes, "gene", 2 * 8 * samples)
+        stage = Stage(job, store, plan)
+        unnamed = replace(recipe, inputs={**recipe.inputs, "file_names": None})
         begin_cohort(
-            *(store, bulk.genes, bulk.samples, {"copy": blocks}),
+            stage,
+            bulk.genes,
+            bulk.samples,
             content=of_values(unnamed.fingerprint, bulk.samples),
             is_integer=bool(bulk.is_integer),
             samples_in=bulk.samples_in,
             gene_totals=bulk.gene_totals,
             sample_totals=bulk.sample_totals,
         )
-        job.runner.run(store, "copy", partial(_copy_block, bulk), "Ingest", here=True)
-    store.seal()
-    return Cohort(store)
+        if job.admit([plan]):
+            stage.map_blocks(partial(_copy_block, bulk), "copy", here=True)
+    return _described(stage.seal())
 
 
-def _copy_block(bulk: Any, store: Store, index: int) -> None:
-    genes = block_slice(index, len(bulk.genes), CHUNKS["gene"])
-    store.write("expression", (slice(None), genes), bulk.read_genes(genes.start, genes.stop))
+def _copy_block(bulk: Any, genes: slice) -> dict[str, Any]:
+    return {"expression": bulk.read_genes(genes.start, genes.stop)}
 
 
-def _describe(cohort: Cohort) -> None:
+def _described(store: Store) -> Cohort:
+    cohort = Cohort(store)
     logger.info(
-        "Cohort: %s samples × %s genes, %s\n  Samples: %s\n  Genes: %s",
-        *(f"{len(cohort.samples):,}", f"{len(cohort.genes):,}"),
-        "integer counts" if cohort.is_integer else "not integers",
-        *(some(cohort.samples, 4), some(cohort.genes.ids, 4)),
+        f"Cohort: {len(cohort.samples):,} samples × {len(cohort.genes):,} genes, "
+        f"{'integer counts' if cohort.is_integer else 'not integers'}\n"
+        f"  Samples: {some(cohort.samples, 4)}\n  Genes: {some(cohort.genes.ids, 4)}"
     )
     totals = zip(cohort.samples, cohort.sample_totals.tolist(), strict=True)
     if empty := [sample for sample, total in totals if total == 0]:
         logger.warning("Samples that are all zero: %s", some(empty))
+    return cohort

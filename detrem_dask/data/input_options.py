@@ -4,7 +4,7 @@ from pydantic import Field
 
 from detrem_dask.engine.compute_options import ComputeOptions
 from detrem_dask.io.reading_options import BulkOptions, ReferenceOptions
-from detrem_dask.options import Options, Source, Sources
+from detrem_dask.options import Names, Options, Source, Sources
 
 
 class BulkInput(Options):
@@ -20,6 +20,23 @@ class ReferenceInput(Options):
 
     reference: Source = Field(
         description="Single cells, pseudobulk, a signature, or a reference store."
+    )
+
+
+class FolderInput(Options):
+    """Inputs"""
+
+    folder: Source = Field(
+        description="A command's output folder, or one store in it. In Python, also a Dataset."
+    )
+
+
+class TypeOptions(Options):
+    """Choosing cell types"""
+
+    cell_types: Names = Field(None, description="Use only these types, named after merging.")
+    merge_types: Names = Field(
+        None, description="Types to join, as NEW=OLD|OLD, with commas between groups."
     )
 
 

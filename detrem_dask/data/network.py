@@ -1,182 +1,170 @@
-"""The network store: whole symmetric matrices by tile, and each tile's edges as a list too."""
+"""A network: a symmetric matrix for each cell type, read by block or as edges by tile."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from detrem_dask.data.genes import gene_labels, gene_variables, read_genes
+from detrem_dask.data.genes import read_genes
 from detrem_dask.engine.blocks import Tiling
-from detrem_dask.engine.storage import files
-from detrem_dask.engine.storage.chunks import encode
-from detrem_dask.engine.storage.store import Store, Variable, open_finished, open_result
-from detrem_dask.engine.storage.workspace import result_stores
-from detrem_dask.labels import Genes
+from detrem_dask.engine.storage.arrays import Arrays
+from detrem_dask.engine.storage.store import Store
+from detrem_dask.errors import InputError
 
-NAME = "network.zarr"
 STEP = "tile"
-# Positions among the stored types and genes, with gene_a < gene_b.
+PAIR = ("gene_a", "gene_b")
+# Positions among the network's types and genes, with gene_a < gene_b.
 KEYS = [("cell_type", "u1"), ("gene_a", "i4"), ("gene_b", "i4")]
+BULK = "bulk"  # The one type of a network or a design that has no proportions
+_VALUES = ("correlation", "difference", "null_standard_error", "standard_error", "q_value")
+ROUNDING = 1e-4  # Tables round their numbers.
 
 
 def edge_dtype(values: Sequence[str], precision: str) -> np.dtype:
     return np.dtype([*KEYS, *((name, precision) for name in values)])
 
 
-def writing_bytes(types: int, values: int, precision: str) -> float:
-    """The memory for each pair of a tile that `write_tile` and its caller need at worst."""
-    item = np.dtype(precision).itemsize
-    return 2 * types * (9 + values * item) + 3 * item + 32
-
-
-def disk_bytes(genes: int, types: int, values: int, precision: str, density: float) -> float:
-    """Of a network in which a share `density` of the pairs are edges."""
-    item = np.dtype(precision).itemsize
-    return types * genes**2 * (density * (values * item * 1.5 + 4.5) + 0.01 * values)
-
-
-@dataclass(frozen=True)
-class Network:
-    store: Store
-
-    @cached_property
-    def genes(self) -> Genes:
-        return read_genes(self.store)
-
-    @cached_property
-    def cell_types(self) -> list[str]:
-        return self.store.labels("cell_type")
-
-    @property
-    def tiling(self) -> Tiling:
-        return Tiling(self.store.layout["genes"], self.store.layout["tile"])
-
-    @property
-    def values(self) -> list[str]:
-        """What each edge has. The first is 0 where there is no edge, and the others are NaN."""
-        return list(self.store.layout["values"])
-
-    @property
-    def dtype(self) -> np.dtype:
-        return edge_dtype(self.values, self.store.layout["precision"])
-
-    @cached_property
-    def tile_counts(self) -> np.ndarray:
-        """Edges by (tile, cell_type)."""
-        return np.array([result["edges"] for result in self.store.results(STEP)], np.int64)
-
-    def tile_edges(self, index: int) -> np.ndarray:
-        """One tile's edges, ordered by type, then gene_a, then gene_b."""
-        return self.store.load(STEP, index)
-
-
-def open_network(location: str) -> Network:
-    """A finished store of edges that a user names, or the one in a folder, `network.zarr` first."""
-    stores = result_stores(files.resolve(location))
-    others = [store for store in stores.values() if "values" in store.layout]
-    if others and NAME not in stores:
-        return Network(open_finished(others[0].location))
-    return Network(open_result(location, "network"))
-
-
-def begin_network(
-    store: Store,
-    genes: Genes,
-    cell_types: Sequence[str],
-    tiling: Tiling,
-    values: Mapping[str, str],
-    precision: str,
-    *,
-    labels: Mapping[str, Any] | None = None,
-    variables: Mapping[str, Variable] | None = None,
-    steps: Mapping[str, int] | None = None,
-    attributes: Mapping[str, Any] | None = None,
-) -> None:
-    """`values` names and describes what each edge has. Each unit of STEP calls `write_tile`."""
-    dims = ("cell_type", "gene_a", "gene_b")
-    chunks = {"cell_type": 1, "gene_a": tiling.size, "gene_b": tiling.size}
-    store.begin(
-        labels={
-            "cell_type": cell_types,
-            **gene_labels(genes),
-            "gene_a": genes.ids,
-            "gene_b": genes.ids,
-            **(labels or {}),
-        },
-        variables={
-            **{name: Variable(dims, text, precision, chunks) for name, text in values.items()},
-            **gene_variables(genes),
-            **(variables or {}),
-        },
-        steps={STEP: len(tiling), **(steps or {})},
-        layout={
-            "tile": tiling.size,
-            "genes": tiling.genes,
-            "types": len(cell_types),
-            "values": list(values),
-            "precision": precision,
-        },
-        attributes=attributes,
-    )
-
-
-def make_edges(
-    dtype: np.dtype,
-    cell_type: int | np.ndarray,
-    gene_a: np.ndarray,
-    gene_b: np.ndarray,
-    *values: np.ndarray,
-) -> np.ndarray:
-    edges = np.empty(len(gene_a), dtype)
-    for name, field in zip(dtype.names or (), (cell_type, gene_a, gene_b, *values), strict=True):
+def make_edges(dtype: np.dtype, cell_type: Any, *columns: np.ndarray) -> np.ndarray:
+    """`columns` are gene_a, gene_b and the values."""
+    edges = np.empty(len(columns[0]), dtype)
+    for name, field in zip(dtype.names or (), (cell_type, *columns), strict=True):
         edges[name] = field
     return edges
 
 
-def write_tile(store: Store, index: int, parts: list[np.ndarray]) -> dict[str, Any]:
-    """Write a tile and its mirror from its edges, and return the unit's result.
+class Network(ABC):
+    """A subclass gives `block`, and may have a quicker way to the edges."""
 
-    `parts` is emptied. Joined, it is in the order of `Network.tile_edges`.
-    """
-    network = Network(store)
-    edges = np.concatenate([np.empty(0, network.dtype), *parts])
-    parts.clear()
-    store.save(STEP, index, edges)
-    size, (rows, columns) = network.tiling.size, network.tiling.tile(index)
-    row, column = rows.start // size, columns.start // size
-    bounds = np.searchsorted(edges["cell_type"], np.arange(store.layout["types"] + 1))
-    for name in network.values:
-        block = _Block(size, store.layout["precision"], 0 if name == network.values[0] else np.nan)
-        for k in range(store.layout["types"]):
-            own = edges[bounds[k] : bounds[k + 1]]
-            i, j, values = own["gene_a"] - rows.start, own["gene_b"] - columns.start, own[name]
-            if row == column:
-                diagonal = np.arange(size if name == "correlation" else 0)
-                i, j = np.concatenate([i, j, diagonal]), np.concatenate([j, i, diagonal])
-                values = np.concatenate([values, values, np.ones(len(diagonal), values.dtype)])
-            else:
-                store.write_chunk(name, (k, column, row), block.encoded(j, i, values))
-            store.write_chunk(name, (k, row, column), block.encoded(i, j, values))
-    return {"edges": np.diff(bounds).tolist()}
+    # What each edge has. The first is 0 where there is no edge, and the others are NaN.
+    values: Sequence[str] = ("correlation",)
+    precision, tile_size = "float64", 1024
+    # An edge list leaves out genes and types that have no edge. Position −1 stands for them.
+    is_edge_list = False
 
+    def __init__(self, store: Arrays) -> None:
+        self.store = store  # Its labels, and what else it says of genes and types
+        self.genes, self.cell_types = read_genes(store), store.labels("cell_type")
 
-class _Block:
-    """One chunk's buffer, which holds `elsewhere` between uses."""
+    @abstractmethod
+    def block(
+        self, value: str, cell_type: int, rows: np.ndarray, columns: np.ndarray
+    ) -> np.ndarray:
+        """One of `values`, for the genes at two sets of positions."""
 
-    def __init__(self, size: int, precision: str, elsewhere: float) -> None:
-        self._values, self._elsewhere = np.full((size, size), elsewhere, precision), elsewhere
+    @property
+    def tiling(self) -> Tiling:
+        return Tiling(len(self.genes), self.tile_size)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return edge_dtype(self.values, self.precision)
 
     @cached_property
-    def _empty(self) -> bytes:
-        return encode(self._values)
+    def estimable(self) -> np.ndarray:
+        """(cell_type, gene)"""
+        if "estimable" in self.store:
+            return np.nan_to_num(self.store.read("estimable")).astype(bool)
+        return np.ones((len(self.cell_types), len(self.genes)), bool)
 
-    def encoded(self, i: np.ndarray, j: np.ndarray, values: np.ndarray) -> bytes:
-        if not len(values):
-            return self._empty
-        places, flat = i.astype(np.intp) * len(self._values) + j, self._values.reshape(-1)
-        flat[places] = values
-        content = encode(self._values)
-        flat[places] = self._elsewhere
-        return content
+    @cached_property
+    def edge_counts(self) -> np.ndarray:
+        types, tiles = len(self.cell_types), map(self.tile_edges, range(len(self.tiling)))
+        return np.sum([np.bincount(edges["cell_type"], minlength=types) for edges in tiles], axis=0)
+
+    def tiles_with(self, types: Any) -> Sequence[int]:
+        """The tiles that may have an edge in one of `types`, given as positions or a mask."""
+        return range(len(self.tiling))
+
+    def tile_edges(self, index: int) -> np.ndarray:
+        """One tile's edges, ordered by type, then gene_a, then gene_b."""
+        rows, columns = (np.arange(side.start, side.stop) for side in self.tiling.tile(index))
+        parts = [np.empty(0, self.dtype)]
+        for k in range(len(self.cell_types)):
+            first = self.block(self.values[0], k, rows, columns)
+            if len((places := np.nonzero((first != 0) & (rows[:, None] < columns)))[0]):
+                blocks = first, *(self.block(name, k, rows, columns) for name in self.values[1:])
+                genes = rows[places[0]], columns[places[1]]
+                parts.append(make_edges(self.dtype, k, *genes, *(own[places] for own in blocks)))
+        return np.concatenate(parts)
+
+
+class StoredNetwork(Network):
+    """A store of ours, which keeps each tile's edges as a list too."""
+
+    store: Store
+
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
+        self.values, self.precision, self.tile_size = (
+            store.plan.layout[name] for name in ("values", "precision", "tile")
+        )
+
+    def block(
+        self, value: str, cell_type: int, rows: np.ndarray, columns: np.ndarray
+    ) -> np.ndarray:
+        return self.store.read(value, (cell_type, rows, columns))
+
+    @cached_property
+    def _tile_counts(self) -> np.ndarray:
+        return np.array([result["edges"] for result in self.store.results(STEP)], np.int64)
+
+    @cached_property
+    def edge_counts(self) -> np.ndarray:
+        return self._tile_counts.sum(axis=0)
+
+    def tiles_with(self, types: Any) -> Sequence[int]:
+        return np.flatnonzero(self._tile_counts[:, types].any(axis=1)).tolist()
+
+    def tile_edges(self, index: int) -> np.ndarray:
+        return self.store.load(STEP, index)
+
+
+class HeldNetwork(Network):
+    """A user's Dataset. Its two axes may hold different genes, and NaN is no edge."""
+
+    def __init__(self, store: Any) -> None:
+        super().__init__(store)
+        dataset = store.dataset
+        found = [
+            name for name, own in dataset.data_vars.items() if own.dims == ("cell_type", *PAIR)
+        ]
+        self.values = list(dict.fromkeys([name for name in _VALUES if name in found] + found))
+        if not {*self.values[:1]} & {*_VALUES[:2]}:
+            raise InputError(f"{store.location} has no correlation(cell_type, gene_a, gene_b).")
+        first = dataset[self.values[0]]
+        self.precision = "float32" if first.dtype == np.float32 else "float64"
+        # The same tiles as its store give the same order of edges.
+        chunk = first.encoding.get("preferred_chunks", {}).get("gene_a", self.tile_size)
+        self.tile_size = min(int(dataset.attrs.get("tile_size", chunk)), 2 * self.tile_size)
+        self._places = [dataset.get_index(n).get_indexer(dataset.get_index("gene")) for n in PAIR]
+
+    def block(
+        self, value: str, cell_type: int, rows: np.ndarray, columns: np.ndarray
+    ) -> np.ndarray:
+        own = self._read(value, cell_type, rows, columns)
+        mirror = self._read(value, cell_type, columns, rows).T
+        if value == self.values[0] and len(uneven := np.argwhere(abs(own - mirror) > ROUNDING)):
+            a, b = self.genes.ids[rows[uneven[0, 0]]], self.genes.ids[columns[uneven[0, 1]]]
+            raise InputError(
+                f"{self.store.location} gives {a!r} and {b!r} two different values in "
+                f"{self.cell_types[cell_type]!r}. Change both triangles, or make one NaN."
+            )
+        own = np.where(np.isnan(own), mirror, own)
+        return np.nan_to_num(own, copy=False) if value == self.values[0] else own
+
+    def _read(
+        self, value: str, cell_type: int, rows: np.ndarray, columns: np.ndarray
+    ) -> np.ndarray:
+        a, b = self._places[0][rows], self._places[1][columns]
+        given = self.store.read(value, (cell_type, a[a >= 0], b[b >= 0]))
+        if given.shape == (len(a), len(b)):
+            return given.astype(self.precision, copy=False)
+        block = np.full((len(a), len(b)), np.nan, self.precision)
+        block[np.ix_(a >= 0, b >= 0)] = given
+        return block
+
+
+def as_network(store: Arrays) -> Network:
+    return StoredNetwork(store) if isinstance(store, Store) else HeldNetwork(store)

@@ -1,13 +1,17 @@
 """A single-cell reference into a store of its subject × type × gene sums."""
 
 import logging
-from typing import Any
+from typing import Any, cast
 
 from detrem_dask.data.genes import gene_labels, gene_variables
-from detrem_dask.engine.job import Job
+from detrem_dask.data.input_options import ReferenceCommand
+from detrem_dask.data.results import open_results
+from detrem_dask.engine.job import Job, open_job
+from detrem_dask.engine.stage_plans import Blocks
 from detrem_dask.engine.storage import files
+from detrem_dask.engine.storage.downloads import fetched
 from detrem_dask.engine.storage.fingerprints import Recipe, of_source
-from detrem_dask.engine.storage.store import Store, Variable, is_ours, open_finished
+from detrem_dask.engine.storage.store import Store, Variable, is_ours
 from detrem_dask.errors import InputError
 from detrem_dask.io.reading_options import ReferenceOptions
 
@@ -17,23 +21,19 @@ logger = logging.getLogger(__name__)
 def load_reference(job: Job, source: Any, options: ReferenceOptions) -> Store:
     """Open a reference store, or summarise users' files into the job's work folder."""
     if _is_a_store(source):
-        store = open_finished(source, "reference")
-    else:
-        store = job.workspace.intermediate(_recipe(source, options))
-        _summarise(job, store, source, options)
-    _describe(store)
-    return store
+        return _described(cast(Store, open_results(source).store("reference")))
+    return _summarise(job, job.workspace.intermediate(_recipe(source, options)), source, options)
 
 
-def publish_reference(job: Job, source: Any, options: ReferenceOptions) -> Store:
-    """Summarise users' files, with the store as the job's result."""
-    if _is_a_store(source):
-        open_finished(source, "reference")  # Refuses any other kind
-        raise InputError(f"{source} is already a store. Give it to --reference as it is.")
-    store = job.workspace.result(_recipe(source, options), "")
-    _summarise(job, store, source, options)
-    _describe(store)
-    return job.publish(store)
+def reference(options: ReferenceCommand) -> Store | None:
+    source = options.reference
+    with open_job(options, makes_out_a_store=True) as job:
+        if _is_a_store(source):
+            open_results(source).store("reference")  # Refuses any other kind
+            raise InputError(f"{source} is already a store. Give it to --reference as it is.")
+        store = job.workspace.result(_recipe(source, options), "")
+        job.workspace.publish(_summarise(job, store, source, options))
+    return job.result("")
 
 
 def _is_a_store(source: Any) -> bool:
@@ -44,16 +44,17 @@ def _recipe(source: Any, options: ReferenceOptions) -> Recipe:
     return Recipe.of("reference", options, ReferenceOptions, reference=of_source(source))
 
 
-def _summarise(job: Job, store: Store, source: Any, options: ReferenceOptions) -> None:
+def _summarise(job: Job, store: Store, source: Any, options: ReferenceOptions) -> Store:
     if job.runner.is_whole(store):
-        return
+        return _described(store)
     from detrem_dask.io.reference_counts import read_reference
 
-    counts = read_reference(job.local(source), job.reading(options, ReferenceOptions))
+    with fetched((source, options.only(ReferenceOptions)), job.scratch) as (local, reading):
+        counts = read_reference(local, reading)
     sums = {"total": ("Sum over cells", counts.totals)}
     if counts.squares is not None:
         sums["sum_of_squares"] = ("Sum of squares over cells", counts.squares)
-    job.budget(store, "Reference summary", "one pass", 0, len(sums) * counts.totals.nbytes)
+    job.admit([Blocks("Reference summary", len(sums) * counts.totals.nbytes)])
     dims = ("subject", "cell_type", "gene")
     store.begin(
         labels={
@@ -73,19 +74,17 @@ def _summarise(job: Job, store: Store, source: Any, options: ReferenceOptions) -
             ),
             **gene_variables(counts.genes),
         },
-        steps={},
         attributes={"source_kind": counts.kind},
     )
     store.seal()
+    return _described(store)
 
 
-def _describe(store: Store) -> None:
-    if not logger.isEnabledFor(logging.INFO):
-        return
+def _described(store: Store) -> Store:
     types, genes = store.labels("cell_type"), store.shape("gene")[0]
-    if store.facts["source_kind"] == "signature":
+    if store.plan.attributes["source_kind"] == "signature":
         logger.info("Reference: a signature of %s genes for %s", f"{genes:,}", ", ".join(types))
-        return
+        return store
     cells = store.read("cells")
     rows = [["", *types]] + [
         [subject, *(f"{count:,.0f}" for count in counts)]
@@ -94,6 +93,7 @@ def _describe(store: Store) -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     table = "\n".join("  " + "  ".join(map(str.rjust, row, widths)) for row in rows)
     logger.info(
-        "Reference: %s cells × %s genes. Cells by subject and type:\n%s",
-        *(f"{cells.sum():,.0f}", f"{genes:,}", table),
+        f"Reference: {cells.sum():,.0f} cells × {genes:,} genes. "
+        f"Cells by subject and type:\n{table}"
     )
+    return store

@@ -1,9 +1,8 @@
 """What a deconvolution method supplies to the stage that fits samples."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -13,18 +12,20 @@ from detrem_dask.deconvolution.deconvolve_options import DeconvolveCommand
 from detrem_dask.deconvolution.problem import Problem
 from detrem_dask.deconvolution.signature_math import Profiles
 from detrem_dask.engine.job import Job
+from detrem_dask.engine.stage_plans import StagePlan
+from detrem_dask.engine.storage.arrays import Arrays
 from detrem_dask.engine.storage.store import Store, Variable
 
 BY_TYPE = ("sample", "cell_type")
 
 
 @dataclass(frozen=True)
-class Request:
+class Task:
     job: Job
     cohort: Cohort
     problem: Problem
     options: DeconvolveCommand
-    earlier: Store | None  # The result whose penalty or bias is reused
+    earlier: Arrays | None = None  # The result whose penalty or bias is reused
 
 
 @dataclass(frozen=True)
@@ -35,24 +36,31 @@ class Estimate:
     r_squared: np.ndarray
     iterations: np.ndarray | int
     converged: np.ndarray | bool = True
-    own: dict[str, np.ndarray] = field(default_factory=dict)  # Those of `Estimator.results`
-    weights: Callable[[], np.ndarray] | None = None  # (sample, gene), made only when asked for
+    own: dict[str, np.ndarray] = field(default_factory=dict)  # The method's own arrays
 
 
-class Estimator(ABC):
+class Deconvolver(ABC):
+    """Making one checks what its options name. It is sent to the workers, with `fit`."""
+
     results: ClassVar[dict[str, Variable]] = {}  # The method's own, by sample
     selects_markers = False  # Whether it applies --top-markers itself
+    largest_chunk = CHUNKS["sample"]
+    reuses: ClassVar[str | None] = None  # The option that names an earlier result of the method
 
-    @property
-    def largest_chunk(self) -> int:
-        return CHUNKS["sample"]
+    def __init__(self, options: Any) -> None:
+        """`options` are those that the method's entry declares."""
+        self.options = options
+
+    def plans(self, task: Task) -> list[StagePlan]:
+        """Of the stages that `prepare` runs."""
+        return []
 
     def profiles(self, types: CellTypes, groups: np.ndarray, usual: Profiles) -> Profiles:
         """`groups` gives each of the reference's genes its place among those in use, or −1."""
         return usual
 
-    def prepare(self, request: Request) -> dict[str, Variable]:
-        """What `fit` needs of the whole cohort and reference, as variables with values."""
+    def prepare(self, task: Task) -> dict[str, Variable]:
+        """Further arrays: with values, what `fit` needs; by (sample, gene), what it gives."""
         return {}
 
     @abstractmethod

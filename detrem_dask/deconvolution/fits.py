@@ -1,6 +1,7 @@
 """Each sample's cell-type proportions by any method, mapped over chunks of samples."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -8,29 +9,15 @@ import numpy as np
 from detrem_dask.data.cell_types import sum_genes
 from detrem_dask.data.cohort import Cohort
 from detrem_dask.deconvolution import check_math
-from detrem_dask.deconvolution.deconvolve_options import DeconvolveCommand
-from detrem_dask.deconvolution.deconvolver import BY_TYPE, Estimator, Request, penalty_variable
-from detrem_dask.deconvolution.least_squares.least_squares_estimator import (
-    Detrem,
-    LeastSquares,
-    Scdc,
-)
+from detrem_dask.deconvolution.deconvolver import BY_TYPE, Deconvolver, Task, penalty_variable
 from detrem_dask.deconvolution.marker_math import mean_ratio_markers
 from detrem_dask.deconvolution.problem import Problem
-from detrem_dask.deconvolution.robust.robust_estimator import Robust
-from detrem_dask.deconvolution.svr.svr_estimator import Svr
-from detrem_dask.engine.blocks import block_count, block_slice
-from detrem_dask.engine.job import Job
+from detrem_dask.engine.stage import SAVED, Stage
+from detrem_dask.engine.stage_plans import StagePlan, sample_blocks
+from detrem_dask.engine.storage.arrays import Arrays
+from detrem_dask.engine.storage.fingerprints import Recipe
 from detrem_dask.engine.storage.store import Store, Variable
 
-ESTIMATORS: dict[str, Estimator] = {
-    "detrem": Detrem(),
-    "music": LeastSquares(),
-    "nnls": LeastSquares(reweighted=False),
-    "scdc": Scdc(),
-    "svr": Svr(),
-    "robust": Robust(),
-}
 CONVERGED, NOT_CONVERGED, NOT_FITTED = "converged", "not converged", "not fitted"
 
 _RESULTS = {
@@ -45,35 +32,32 @@ _RESULTS = {
 }
 
 
-def begin_fits(
-    job: Job,
-    store: Store,
-    cohort: Cohort,
-    problem: Problem,
-    options: DeconvolveCommand,
-    earlier: Store | None = None,
-    further: Mapping[str, Variable] | None = None,
-) -> None:
-    """Make the method's cohort-level quantities, and write the plan that `finish_fits` runs."""
-    estimator, types = ESTIMATORS[options.method], problem.types.names
-    rna_per_cell = _rna_per_cell(problem, earlier)
-    if options.top_markers and not estimator.selects_markers:
-        problem = problem.narrowed(
-            mean_ratio_markers(problem.profiles.abundance, options.top_markers)
-        )
-    samples, genes, profiles = len(cohort.samples), len(problem.genes), problem.profiles
-    # A sample's row of the cohort, its genes in use, and their weights
-    sample_bytes = 8 * (len(cohort.genes) + 2 * genes)
-    chunk = job.block(store, "chunk", estimator.largest_chunk, sample_bytes)
-    chunks = block_count(samples, chunk)
-    own = estimator.prepare(Request(job, cohort, problem, options, earlier))
-    job.budget(
-        *(store, "Deconvolution", f"{chunks:,} chunks of {chunk} samples × {genes:,} genes"),
-        memory=min(chunk, samples) * sample_bytes,
-        disk=8 * samples * (genes * options.gene_weights + 12 * len(types)),
-    )
+def fit_plans(estimator: Deconvolver, task: Task) -> list[StagePlan]:
+    """The last is that of the fits themselves."""
+    genes, weights = len(task.problem.genes), getattr(estimator.options, "gene_weights", False)
+    memory = 8 * (len(task.cohort.genes) + 2 * genes)  # A cohort's row, genes in use, and weights
+    disk = 8 * (genes * weights + 24 * len(task.problem.types.names))
+    samples, most = len(task.cohort.samples), estimator.largest_chunk
+    return [
+        *estimator.plans(task),
+        sample_blocks("Deconvolution", samples, memory, disk, most=most),
+    ]
+
+
+def fit_samples(
+    estimator: Deconvolver, task: Task, target: Store | Recipe, further: Mapping[str, Variable]
+) -> Store:
+    """Make the method's cohort-level quantities, then fit every sample."""
+    stage = Stage(task.job, target, fit_plans(estimator, task)[-1])
+    cohort, problem, top_markers = task.cohort, task.problem, task.options.top_markers
+    rna_per_cell = _rna_per_cell(problem, task.earlier)
+    if top_markers and not estimator.selects_markers:
+        problem = problem.narrowed(mean_ratio_markers(problem.profiles.abundance, top_markers))
+    types, genes, profiles = problem.types.names, len(problem.genes), problem.profiles
     scored = mean_ratio_markers(profiles.abundance, check_math.SCORE_MARKERS)
-    variables = _RESULTS | {
+    # Results by sample are small, so each is one chunk.
+    variables = {n: replace(v, is_whole=True) for n, v in (_RESULTS | estimator.results).items()}
+    variables |= {
         "signature": Variable(
             ("cell_type", "gene"),
             "Expected counts in one cell",
@@ -95,35 +79,21 @@ def begin_fits(
         "is_scored": Variable(
             ("gene",), "Whether fit scores use it", "bool", values=np.isin(np.arange(genes), scored)
         ),
-        **estimator.results,
-        **own,
-        **(further or {}),
+        **estimator.prepare(replace(task, problem=problem)),
+        **further,
     }
-    if options.gene_weights:
-        variables["gene_weight"] = Variable(
-            ("sample", "gene"), "Weight in the last fit; NaN if left out", chunks={"sample": chunk}
-        )
-    store.begin(
-        labels={
-            "sample": cohort.samples,
-            "cell_type": types,
-            "gene": problem.genes,
-            "cohort_gene": len(cohort.genes),
-            **dict.fromkeys(("cell_type_a", "cell_type_b"), len(types)),
-        },
-        variables=variables,
-        steps={"fit": chunks, "collect": 1},
-        layout={"chunk": chunk, "samples": samples},
-        attributes={"cell_fractions_are_rna_fractions": not problem.sizes_known},
+    labels = {"sample": cohort.samples, "cell_type": types, "gene": problem.genes}
+    store = stage.begin(
+        {**labels, **dict.fromkeys(("cell_type_a", "cell_type_b"), len(types))},
+        variables,
+        {"cell_fractions_are_rna_fractions": not problem.sizes_known},
     )
+    stage.map_blocks(partial(_fit_chunk, estimator, cohort, store), "fit")
+    stage.run("collect", partial(_collect, np.concatenate(stage.saved("fit"))), here=True)
+    return store
 
 
-def finish_fits(job: Job, store: Store, cohort: Cohort, label: str) -> None:
-    job.runner.run(store, "fit", partial(_fit_chunk, cohort), label)
-    job.runner.run(store, "collect", _collect, "Collecting proportions", here=True)
-
-
-def _rna_per_cell(problem: Problem, earlier: Store | None) -> np.ndarray:
+def _rna_per_cell(problem: Problem, earlier: Arrays | None) -> np.ndarray:
     """Over the genes in use before --top-markers, which an earlier result no longer lists."""
     if earlier is not None and problem.has_profiles_of(earlier):
         share = earlier.read("rna_per_cell") / earlier.read("cell_size")
@@ -131,12 +101,13 @@ def _rna_per_cell(problem: Problem, earlier: Store | None) -> np.ndarray:
     return problem.profiles.signature.sum(axis=1)
 
 
-def _fit_chunk(cohort: Cohort, store: Store, index: int) -> None:
-    settings, signature = store.plan["settings"], store.read("signature")
-    samples = block_slice(index, store.layout["samples"], store.layout["chunk"])
+def _fit_chunk(
+    estimator: Deconvolver, cohort: Cohort, store: Store, samples: slice
+) -> dict[str, np.ndarray]:
+    signature = store.read("signature")
     bulk = cohort.read(samples, slice(None))
     bulk = sum_genes(bulk, store.read("gene_position"), signature.shape[1])
-    fit = ESTIMATORS[settings["method"]].fit(store, signature, bulk)
+    fit = estimator.fit(store, signature, bulk)
     fitted = fit.cells.sum(axis=1) > 0
     cells = np.where(fitted[:, None], fit.cells, np.nan)
     rna, scored = cells * store.read("rna_per_cell"), store.read("is_scored")
@@ -147,12 +118,10 @@ def _fit_chunk(cohort: Cohort, store: Store, index: int) -> None:
         "fit_score": check_math.fit_scores(bulk[:, scored], cells @ signature[:, scored]),
         "iterations": np.broadcast_to(fit.iterations, len(bulk)),
         "status": np.where(fitted, np.where(fit.converged, CONVERGED, NOT_CONVERGED), NOT_FITTED),
-        **{name: np.where(fitted[:, None], values, np.nan) for name, values in fit.own.items()},
     }
-    store.save("fit", index, _as_rows(results))
-    if settings["gene_weights"] and fit.weights:
-        weights = fit.weights()
-        store.write("gene_weight", samples, np.where(weights > 0, weights, np.nan))
+    for name in estimator.results:
+        results[name] = np.where(fitted, fit.own[name].T, np.nan).T
+    return {SAVED: _as_rows(results)} | {n: v for n, v in fit.own.items() if n not in results}
 
 
 def _as_rows(columns: dict[str, np.ndarray]) -> np.ndarray:
@@ -164,9 +133,7 @@ def _as_rows(columns: dict[str, np.ndarray]) -> np.ndarray:
     return rows
 
 
-def _collect(store: Store, _: int) -> None:
-    """Per-sample results are small, so each becomes one chunk."""
-    rows = np.concatenate([store.load("fit", i) for i in range(store.plan["steps"]["fit"])])
+def _collect(rows: np.ndarray, store: Store, _: int) -> None:
     for name in rows.dtype.names or ():
         values = rows[name]
         store.write(name, ..., values.astype(object) if values.dtype.kind == "U" else values)

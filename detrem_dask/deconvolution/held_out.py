@@ -1,34 +1,35 @@
 """A method's accuracy on pseudobulk from subjects that are held out of the reference."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
-from detrem_dask.data.cohort import Cohort, begin_cohort
+from detrem_dask.data.cohort import Cohort, begin_cohort, cohort_plan
 from detrem_dask.data.genes import read_genes
 from detrem_dask.deconvolution import check_math
-from detrem_dask.deconvolution.deconvolve_options import DeconvolveCommand
-from detrem_dask.deconvolution.fits import ESTIMATORS, begin_fits, finish_fits
-from detrem_dask.deconvolution.problem import Problem, pose_problem
-from detrem_dask.engine.job import Job
+from detrem_dask.deconvolution.deconvolver import Deconvolver, Task
+from detrem_dask.deconvolution.fits import fit_samples
+from detrem_dask.deconvolution.problem import pose_problem
+from detrem_dask.engine.stage import Stage
+from detrem_dask.engine.stage_plans import Blocks
 from detrem_dask.engine.storage.fingerprints import Recipe
-from detrem_dask.engine.storage.store import Store, Variable
+from detrem_dask.engine.storage.store import Variable
 from detrem_dask.errors import InputError
 
 _MIXTURES = 20  # In each fold
-_LABEL = "Held-out subjects"
 
 
-def score_held_out(
-    job: Job, problem: Problem, options: DeconvolveCommand, recipe: Recipe
-) -> dict[str, Variable]:
+def held_out_plan(task: Task) -> Blocks:
+    """Refuses a reference that has no subject to hold out."""
+    samples = _MIXTURES * len(_folds(task.problem.types.by_subject("library") > 0))
+    genes = len(task.problem.reference_groups)
+    return cohort_plan("Held-out subjects", samples, genes, "gene", 8 * _MIXTURES)
+
+
+def score_held_out(estimator: Deconvolver, task: Task, recipe: Recipe) -> dict[str, Variable]:
     """Of RNA fractions. Each fold's mixtures pass through the same stages as a cohort."""
-    folds = _folds(problem.types.by_subject("library") > 0)
-    if job.dry_run:
-        print(f"{_LABEL}: {len(folds)} folds of {_MIXTURES} mixtures")
-        return {}
-    pairs = [_run_fold(job, problem, options, recipe, *fold) for fold in folds]
+    folds = _folds(task.problem.types.by_subject("library") > 0)
+    pairs = [_run_fold(estimator, task, recipe, *fold) for fold in folds]
     scores = check_math.accuracy(*map(np.concatenate, zip(*pairs, strict=True)))
     return {
         f"held_out_{name}": Variable(("cell_type",), "On held-out subjects' mixtures", values=value)
@@ -52,38 +53,32 @@ def _folds(has_type: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
 
 
 def _run_fold(
-    job: Job,
-    problem: Problem,
-    options: DeconvolveCommand,
-    recipe: Recipe,
-    held: np.ndarray,
-    mixed: np.ndarray,
+    estimator: Deconvolver, task: Task, recipe: Recipe, held: np.ndarray, mixed: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Estimated and true RNA fractions."""
-    recipe = replace(recipe, settings=recipe.settings | {"subjects": held.tolist()})
+    problem, recipe = task.problem, recipe.with_settings(subjects=held.tolist())
     genes = np.flatnonzero(problem.reference_groups >= 0)
     totals = (problem.types.read("total", subject)[:, genes] for subject in mixed)
     expression, truth = check_math.pseudobulk(totals, _MIXTURES // len(mixed), seed=int(held[0]))
     source = replace(recipe, kind="pseudobulk")
-    cohort = Cohort(job.workspace.intermediate(source))
+    stage = Stage(task.job, source, replace(held_out_plan(task), length=len(genes)))
     begin_cohort(
-        *(cohort.store, read_genes(problem.types.reference).take(genes.tolist())),
-        *([str(number) for number in range(len(truth))], {"copy": 1}),
+        stage,
+        read_genes(problem.types.reference).take(genes.tolist()),
+        [str(number) for number in range(len(truth))],
         content=source.fingerprint,
         is_integer=False,
         gene_totals=expression.sum(axis=0),
         sample_totals=expression.sum(axis=1),
     )
-    job.runner.run(cohort.store, "copy", partial(_write, expression), _LABEL, here=True)
-    cohort.store.seal()
-    store = job.workspace.intermediate(replace(recipe, kind="trial"))
-    types = replace(problem.types, held_out=tuple(held.tolist()))
-    adapt = ESTIMATORS[options.method].profiles
-    begin_fits(job, store, cohort, pose_problem(job, cohort, types, options, adapt), options)
-    finish_fits(job, store, cohort, _LABEL)
+    stage.map_blocks(lambda block: {"expression": expression[:, block]}, here=True)
+    cohort, types = Cohort(stage.seal()), replace(problem.types, held_out=tuple(held.tolist()))
+    fold = Task(
+        task.job,
+        cohort,
+        pose_problem(cohort, types, task.options, estimator.profiles),
+        task.options,
+    )
+    store = fit_samples(estimator, fold, replace(recipe, kind="trial"), {})
     store.seal()
     return store.read("rna_fraction"), truth
-
-
-def _write(expression: np.ndarray, store: Store, _: int) -> None:
-    store.write("expression", ..., expression)

@@ -7,13 +7,15 @@ import numpy as np
 
 from detrem_dask.data.cell_types import CellTypes, sum_genes
 from detrem_dask.data.cohort import Cohort
+from detrem_dask.data.gene_lists import listed_genes
 from detrem_dask.data.genes import read_genes
 from detrem_dask.deconvolution.deconvolve_options import DeconvolveCommand
 from detrem_dask.deconvolution.signature_math import Profiles, fit_profiles
-from detrem_dask.engine.job import Job
+from detrem_dask.engine.storage.arrays import Arrays
+from detrem_dask.engine.storage.downloads import fetched
 from detrem_dask.engine.storage.store import Store
 from detrem_dask.errors import InputError, some
-from detrem_dask.io.matching import find_genes, match_genes
+from detrem_dask.io.matching import match_genes
 from detrem_dask.labels import Genes
 
 # A method's own profiles, given the types, the places of the reference's genes, and MuSiC's
@@ -49,12 +51,12 @@ class Problem:
             reference_totals=self.reference_totals[kept],
         )
 
-    def positions_in(self, earlier: Store) -> np.ndarray:
+    def positions_in(self, earlier: Arrays) -> np.ndarray:
         """Of the genes in use, among those of the earlier result that fixed them."""
         place = {gene: position for position, gene in enumerate(earlier.labels("gene"))}
         return np.array([place[gene] for gene in self.genes])
 
-    def has_profiles_of(self, earlier: Store) -> bool:
+    def has_profiles_of(self, earlier: Arrays) -> bool:
         if earlier.labels("cell_type") != self.types.names:
             return False
         abundance = earlier.read("signature") / earlier.read("cell_size")[:, None]
@@ -63,7 +65,6 @@ class Problem:
 
 
 def pose_problem(
-    job: Job,
     cohort: Cohort,
     types: CellTypes,
     options: DeconvolveCommand,
@@ -83,11 +84,8 @@ def pose_problem(
     else:
         in_use &= _among(match.labels, fixed_genes)
     if options.markers is not None:
-        from detrem_dask.io.sheets import read_gene_list
-
-        wanted = read_gene_list(job.local(options.markers), options)
         known = _named(match.labels, (cohort.genes, match.left), (reference_genes, match.right))
-        positions = find_genes(wanted, known, "the genes that the cohort and the reference share")
+        positions = listed_genes(options.markers, options, known, "the genes that both inputs have")
         in_use &= np.isin(np.arange(shared), positions)
     count = int(in_use.sum())
     if count < max(2, len(types.names)):
@@ -107,7 +105,7 @@ def pose_problem(
     sizes_known = options.cell_sizes is not None or not _is_rescaled(reference, profiles)
     profiles = adapt(types, groups, profiles)
     if options.cell_sizes is not None:
-        profiles = replace(profiles, cell_size=_given_sizes(job, types.names, options))
+        profiles = replace(profiles, cell_size=_given_sizes(types.names, options))
     return Problem(
         genes=[label for label, used in zip(match.labels, in_use.tolist(), strict=True) if used],
         types=types,
@@ -141,14 +139,15 @@ def _named(labels: list[str], *sides: tuple[Genes, np.ndarray]) -> Genes:
 def _is_rescaled(reference: Store, profiles: Profiles) -> bool:
     """Whether every type was scaled to one sum, as in CPM or TPM, which hides cell sizes."""
     sizes = profiles.cell_size
-    is_signature = reference.facts["source_kind"] == "signature"
+    is_signature = reference.plan.attributes["source_kind"] == "signature"
     return len(sizes) > 1 and bool(np.ptp(sizes) <= (0.01 if is_signature else 1e-4) * sizes.max())
 
 
-def _given_sizes(job: Job, names: list[str], options: DeconvolveCommand) -> np.ndarray:
+def _given_sizes(names: list[str], options: DeconvolveCommand) -> np.ndarray:
     from detrem_dask.io.sheets import read_cell_sizes
 
-    sizes = read_cell_sizes(job.local(options.cell_sizes), options)
+    with fetched(options.cell_sizes) as local:
+        sizes = read_cell_sizes(local, options)
     if missing := [name for name in names if name not in sizes]:
         raise InputError(f"--cell-sizes has no size for {some(missing)}. It has {some(sizes)}.")
     return np.array([sizes[name] for name in names])

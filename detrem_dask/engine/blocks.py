@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 
 def block_count(length: int, block: int) -> int:
@@ -10,6 +11,12 @@ def block_count(length: int, block: int) -> int:
 
 def block_slice(index: int, length: int, block: int) -> slice:
     return slice(index * block, min((index + 1) * block, length))
+
+
+class Tile(NamedTuple):
+    number: int
+    rows: slice
+    columns: slice
 
 
 @dataclass(frozen=True)

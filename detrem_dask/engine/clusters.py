@@ -5,7 +5,7 @@ import itertools
 import logging
 import shutil
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import CancelledError
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +18,7 @@ from distributed.comm import CommClosedError
 
 from detrem_dask.engine import resources, worker_setup
 from detrem_dask.engine.compute_options import BatchJobs, ComputeOptions
+from detrem_dask.engine.threads import Batch
 from detrem_dask.errors import InputError, RunError
 
 logger = logging.getLogger(__name__)
@@ -61,10 +62,8 @@ class Cluster:
             offers.append(resources.Capacity(len(workers), worker["nthreads"], memory))
         return min(offers, key=lambda offer: offer.task_bytes)
 
-    def map(
-        self, task: Callable[[int], Any], units: Sequence[int], done: Callable[[int, Any], None]
-    ) -> None:
-        name, waiting = f"unit-{uuid.uuid4().hex}", iter(units)
+    def map(self, batch: Batch, done: Callable[[int, Any], None]) -> None:
+        name, waiting = f"{batch.name}-{uuid.uuid4().hex}", iter(batch.units)
         running: dict[distributed.Future, int] = {}
         try:
             self._workers()
@@ -72,10 +71,10 @@ class Cluster:
                 loop=self.client.loop, with_results=True, raise_errors=True
             )
             while True:
-                if len(running) < _WINDOW and (batch := list(itertools.islice(waiting, _WINDOW))):
-                    keys = [(name, unit) for unit in batch]
-                    futures = self.client.map(task, batch, key=keys, retries=_RETRIES)
-                    running.update(zip(futures, batch, strict=True))
+                if len(running) < _WINDOW and (units := list(itertools.islice(waiting, _WINDOW))):
+                    keys = [(name, unit) for unit in units]
+                    futures = self.client.map(batch.task, units, key=keys, retries=_RETRIES)
+                    running.update(zip(futures, units, strict=True))
                     finished.update(futures)
                 if not running:
                     return
@@ -136,8 +135,8 @@ class LocalProcesses(Cluster):
         spare = resources.available_memory() - resources.PROCESS_BYTES
         if memory_limit and workers * memory_limit > spare:
             logger.warning(
-                "%d workers of %s are more than the %s available, so the plan uses less",
-                *(workers, resources.size(memory_limit), resources.size(spare)),
+                f"{workers} workers of {resources.size(memory_limit)} are more than the "
+                f"{resources.size(spare)} available, so the plan uses less."
             )
         memory = min(memory_limit or spare, spare // workers)
         self.capacity = resources.Capacity(workers, 1, memory)

@@ -4,92 +4,93 @@ import contextlib
 import errno
 import logging
 import tempfile
-from collections.abc import Iterator, Mapping
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
 
 from detrem_dask.engine.compute_options import ComputeOptions
 from detrem_dask.engine.resources import PROCESS_BYTES, size
 from detrem_dask.engine.runner import Runner, open_runner
+from detrem_dask.engine.stage_plans import StagePlan, Tiles
 from detrem_dask.engine.storage import files
+from detrem_dask.engine.storage.fingerprints import Recipe
 from detrem_dask.engine.storage.store import Store, is_ours
 from detrem_dask.engine.storage.workspace import Workspace, open_workspace
 from detrem_dask.errors import InputError, RunError
-from detrem_dask.options import Options
 
 logger = logging.getLogger(__name__)
-
-SomeOptions = TypeVar("SomeOptions", bound=Options)
 
 
 @dataclass(frozen=True)
 class Job:
-    """A dry run's `workspace` is a temporary folder, and `out` is where a real run would write."""
+    """A dry run has its `workspace` in memory and no `scratch`. `out` is where it would write."""
 
     out: str
     workspace: Workspace
     runner: Runner
-    scratch: Path
+    scratch: Path | None
 
     @property
     def dry_run(self) -> bool:
-        return self.runner.dry_run
+        return self.scratch is None
 
-    def local(self, source: Any) -> Any:
-        """A user's input, fetched first if it is on an object store."""
-        if isinstance(source, tuple):
-            return tuple(map(self.local, source))
-        if not isinstance(source, str):
-            return source
-        location = files.resolve(source)
-        if files.is_remote(location):
-            return files.download(location, self.scratch)
-        return source if Path(source).exists() else location
-
-    def reading(self, options: SomeOptions, group: type[Options]) -> SomeOptions:
-        """`options`, with the files that `group` names made local."""
-        names = filter(options.names_a_file, group.model_fields)
-        return options.model_copy(update={n: self.local(getattr(options, n)) for n in names})
-
-    def block(self, store: Store, name: str, most: int, item_bytes: float) -> int:
-        """A store's planned block length, or else `most`, halved until a unit fits in memory."""
-        if name in store.layout:
-            return int(store.layout[name])
-        while most > 1 and most * item_bytes > self.runner.capacity.task_bytes:
-            most //= 2
-        return most
-
-    def budget(
-        self, store: Store, label: str, units: str, memory: float, disk: float, remedy: str = ""
-    ) -> None:
-        """Refuse a stage that cannot fit, and print its line of a dry run's plan.
-
-        `memory` is one unit's and `disk` the whole stage's, in bytes.
-        """
+    def unit_size(self, plan: StagePlan, planned: int | None = None) -> int:
+        """The size that was `planned` before, or else the best that fits. Refuses if none does."""
         capacity = self.runner.capacity
-        capacity.require(memory, label, remedy)
-        free = files.free_bytes(self.out)
-        if not store.plan and free is not None and disk > free:
+        chosen = planned or plan.size_within(capacity.task_bytes)
+        is_asked = isinstance(plan, Tiles) and plan.side and not planned
+        capacity.require(plan.memory(chosen), plan.label, ", or lower --tile-size" * bool(is_asked))
+        return chosen
+
+    def require_disk(self, label: str, disk: float) -> None:
+        if (free := files.free_bytes(self.out)) is not None and disk > free:
             raise InputError(
                 f"{label} needs about {size(disk)} of disk, and {self.out} has {size(free)} free."
             )
-        if self.dry_run:
-            peak = size(PROCESS_BYTES + capacity.threads * memory)
-            print(f"{label}: {units}; memory {peak} a worker; disk {size(disk)}")
 
-    def is_done(self, result: Store) -> bool:
+    def admit(self, plans: Iterable[StagePlan]) -> bool:
+        """Refuse stages that cannot fit, before any runs. A dry run prints them and says no."""
+        for plan in plans:
+            memory = plan.memory(chosen := self.unit_size(plan))
+            if self.dry_run:
+                self.require_disk(plan.label, plan.disk)
+                peak = size(PROCESS_BYTES + self.runner.capacity.threads_for(memory) * memory)
+                units, disk = plan.units(chosen), size(plan.disk)
+                print(f"{plan.label}: {units}; memory {peak} a worker; disk {disk}")
+        return not self.dry_run
+
+    def produce(
+        self,
+        recipe: Recipe,
+        name: str,
+        plans: Iterable[StagePlan],
+        fill: Callable[[Store], None],
+        tables: Mapping[str, Callable[[Store], bytes]] | None = None,
+        describe: Callable[[Store], None] | None = None,
+    ) -> Store | None:
+        """Build the result `name` unless it is whole, and publish it with `tables` made from it.
+
+        Returns where to read it while the job lasts. A dry run gives nothing.
+        """
+        store = self.workspace.result(recipe, name, tuple(tables or ()))
+        if not self._is_done(store):
+            if not self.admit(plans):
+                return None
+            fill(store)
+        if describe:
+            describe(store)
+        store.seal()
+        return self.workspace.publish(store, {n: of(store) for n, of in (tables or {}).items()})
+
+    def _is_done(self, result: Store) -> bool:
         """Whether a result is whole, and so is what remains of the work behind it."""
         return result.is_sealed and all(
             map(self.runner.is_whole, [result, *self.workspace.work_behind(result)])
         )
 
-    def publish(self, result: Store, tables: Mapping[str, bytes] | None = None) -> Store:
-        result.seal()
-        return self.workspace.publish(result, tables)
-
     def result(self, name: str) -> Store | None:
-        """A published result, once the job has ended. A dry run leaves none."""
+        """A published result, to be read once the job has ended. A dry run leaves none."""
         return None if self.dry_run else Store(files.join(self.out, name))
 
 
@@ -107,11 +108,13 @@ def open_job(options: ComputeOptions, *, makes_out_a_store: bool = False) -> Ite
         )
     try:
         with contextlib.ExitStack() as stack:
-            folder = stack.enter_context(_temporary()) if options.dry_run else options.out
+            folder = f"memory://{uuid.uuid4().hex}" if options.dry_run else options.out
+            if options.dry_run:
+                stack.callback(files.remove, folder)
             workspace = stack.enter_context(
                 open_workspace(folder, out, overwrite=options.overwrite)
             )
-            scratch = stack.enter_context(_scratch(workspace))
+            scratch = None if options.dry_run else stack.enter_context(_scratch(workspace))
             runner = stack.enter_context(open_runner(options, str(scratch)))
             if options.dry_run:
                 offer = runner.capacity
@@ -129,15 +132,23 @@ def open_job(options: ComputeOptions, *, makes_out_a_store: bool = False) -> Ite
         ) from None
 
 
-def _temporary() -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(prefix="detrem-")
+@contextlib.contextmanager
+def open_scratch_job(options: ComputeOptions, beside: str | None = None) -> Iterator[Job]:
+    """A job whose folder is thrown away. Batch jobs must read it, so theirs is in `beside`."""
+    with contextlib.ExitStack() as stack:
+        folder = beside or tempfile.gettempdir()
+        if not options.dry_run:
+            parent = beside if options.cluster and beside and not files.is_remote(beside) else None
+            Path(parent or tempfile.gettempdir()).mkdir(parents=True, exist_ok=True)
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="detrem-", dir=parent))
+        yield stack.enter_context(open_job(options.model_copy(update={"out": folder})))
 
 
 @contextlib.contextmanager
 def _scratch(workspace: Workspace) -> Iterator[Path]:
     """A private folder. Beside a local output, since the system's may be held in memory."""
     if files.is_remote(workspace.work):
-        with _temporary() as folder:
+        with tempfile.TemporaryDirectory(prefix="detrem-") as folder:
             yield Path(folder)
         return
     scratch = files.join(workspace.work, "scratch")

@@ -26,20 +26,24 @@ class Capacity:
     workers: int
     threads: int
     memory: int
+    can_idle: bool = False  # Whether a stage may leave threads unused, to save memory
 
     @property
     def task_bytes(self) -> float:
-        """The memory that one unit may use."""
+        """The memory that one unit may use while every thread runs one."""
         return (USABLE_SHARE * self.memory - PROCESS_BYTES) / self.threads
 
-    def limit_needed(self, task_bytes: float) -> float:
-        return (PROCESS_BYTES + self.threads * task_bytes) / USABLE_SHARE
+    def threads_for(self, task_bytes: float) -> int:
+        """How many such units a worker runs at once."""
+        fitting = int(self.threads * self.task_bytes // max(task_bytes, 1))
+        return max(1, min(self.threads, fitting)) if self.can_idle else self.threads
 
     def require(self, task_bytes: float, what: str, remedy: str = "") -> None:
-        if task_bytes > self.task_bytes:
+        needed = (PROCESS_BYTES + self.threads_for(task_bytes) * task_bytes) / USABLE_SHARE
+        if needed > self.memory:
             raise InputError(
-                f"{what} needs a memory limit of {size(self.limit_needed(task_bytes))} a worker, "
-                f"and the limit is {size(self.memory)}. Raise --memory-limit{remedy}."
+                f"{what} needs a memory limit of {size(needed)} a worker, and the limit is "
+                f"{size(self.memory)}. Raise --memory-limit{remedy}."
             )
 
 

@@ -11,7 +11,7 @@ from detrem_dask.engine import blas, progress
 from detrem_dask.engine.compute_options import ComputeOptions
 from detrem_dask.engine.resources import Capacity
 from detrem_dask.engine.storage.store import Store
-from detrem_dask.engine.threads import Threads
+from detrem_dask.engine.threads import Batch, Threads
 from detrem_dask.errors import RunError
 
 logger = logging.getLogger(__name__)
@@ -27,50 +27,56 @@ class Scheduler(Protocol):
     @property
     def capacity(self) -> Capacity: ...
 
-    def map(
-        self, task: Callable[[int], Any], units: Sequence[int], done: Callable[[int, Any], None]
-    ) -> None: ...
+    def map(self, batch: Batch, done: Callable[[int, Any], None]) -> None:
+        """Call `done` with each unit and its result."""
 
     def close(self) -> None: ...
 
 
 class Runner:
-    """A dry run plans for `scheduler`, and runs its quick stages on the `driver`."""
+    """Units that must stay in this process run on the `driver`."""
 
-    def __init__(self, scheduler: Scheduler, driver: Threads, dry_run: bool = False) -> None:
+    def __init__(self, scheduler: Scheduler, driver: Threads) -> None:
         self.scheduler = scheduler
         self._driver = driver
-        self.dry_run = dry_run
 
     @property
     def capacity(self) -> Capacity:
         return self.scheduler.capacity
 
-    def run(self, store: Store, step: str, unit: Unit, label: str, *, here: bool = False) -> None:
-        """Run the units of a step that are missing or damaged.
-
-        `here` keeps them in this process, for units that read users' files or are tiny.
-        """
-        total = store.plan["steps"][step]
-        scheduler = self._driver if here or self.dry_run else self.scheduler
-        recorded = store.recorded(step)
-        damaged = self._faults(store, step, recorded, scheduler)
+    def run(
+        self, store: Store, step: str, unit: Unit, label: str, memory: float, *, here: bool
+    ) -> None:
+        """Run the units of a step that are missing or damaged."""
+        total, recorded = store.plan.steps[step], store.recorded(step)
+        damaged = self._faults(store, step, recorded, here=here)
         missing = sorted(set(range(total)) - set(recorded) | set(damaged))
         if damaged:
             logger.warning("%s: repairing %d damaged of %d units", label, len(damaged), total)
         elif recorded and missing:
             logger.info("%s: resuming, with %d of %d units done", label, len(recorded), total)
-        if missing:
-            with progress.track(label, len(missing)) as advance:
-                task = partial(_run_unit, unit, store.location, step)
-                scheduler.map(task, missing, lambda *_: advance())
+        task = partial(_run_unit, unit, store.location, step)
+        self.map(Batch(f"{store.plan.kind}-{step}", task, missing, memory), label, here=here)
+
+    def map(self, batch: Batch, label: str, *, here: bool = False) -> dict[int, Any]:
+        """Each unit's result, with progress shown under `label`. Nothing is recorded."""
+        results: dict[int, Any] = {}
+        if batch.units:
+            with progress.track(label, len(batch.units)) as advance:
+
+                def keep(index: int, result: Any) -> None:
+                    results[index] = result
+                    advance()
+
+                (self._driver if here else self.scheduler).map(batch, keep)
+        return results
 
     def faults(self, store: Store) -> list[str]:
         """Every recorded file of a store that is missing or damaged."""
         found = []
-        for step, total in store.plan["steps"].items():
+        for step, total in store.plan.steps.items():
             units = range(total) if store.is_sealed else store.recorded(step)
-            for faults in self._faults(store, step, units, self._driver).values():
+            for faults in self._faults(store, step, units, here=True).values():
                 found += faults
         return sorted(found)
 
@@ -78,24 +84,16 @@ class Runner:
         return store.is_sealed and not self.faults(store)
 
     def _faults(
-        self, store: Store, step: str, units: Sequence[int], scheduler: Scheduler
+        self, store: Store, step: str, units: Sequence[int], *, here: bool
     ) -> dict[int, list[str]]:
-        found: dict[int, list[str]] = {}
-        if units:
-            with progress.track(f"Checking {store.plan['kind']}", len(units)) as advance:
-
-                def note(index: int, faults: list[str]) -> None:
-                    if faults:
-                        found[index] = faults
-                    advance()
-
-                scheduler.map(partial(_check_unit, store.location, step), units, note)
-        return found
+        batch = Batch(f"check-{step}", partial(_check_unit, store.location, step), units)
+        checked = self.map(batch, f"Checking {store.plan.kind}", here=here)
+        return {index: faults for index, faults in checked.items() if faults}
 
 
 def _visible(location: str) -> Store:
     store = Store(location)
-    if not store.plan:
+    if not store.has_begun:
         raise RunError(
             f"A worker cannot read {location}. --out must be on storage that all workers share."
         )
@@ -142,6 +140,6 @@ def open_runner(options: ComputeOptions, shared_folder: str) -> Iterator[Runner]
     """`shared_folder` is one that batch jobs can read."""
     scheduler = _choose_scheduler(options, shared_folder)
     try:
-        yield Runner(scheduler, Threads(options.memory_limit, options.workers), options.dry_run)
+        yield Runner(scheduler, Threads(options.memory_limit, options.workers))
     finally:
         scheduler.close()

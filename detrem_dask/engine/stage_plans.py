@@ -1,65 +1,92 @@
-"""The size of a stage's tiles, from its memory, samples and cell types."""
+"""What a stage needs, known from its sizes alone. A dry run prints these, and runs nothing."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Any
 
-import numpy as np
+from detrem_dask.engine.blocks import Tiling, block_count
 
-from detrem_dask.engine.blocks import Tiling
-from detrem_dask.engine.job import Job
-from detrem_dask.engine.storage.store import Store
-from detrem_dask.networks.csnet.csnet_math import product_count, strip_rows
-from detrem_dask.networks.csnet.gene_moments import PairSettings
-
-_SIZES = (1024, 768, 512, 384, 256, 128, 64, 32, 16)
+_TILE_SIDES = (1024, 768, 512, 384, 256, 128, 64, 32, 16)
 # A unit of this many operations takes seconds, so little is lost when a run stops.
 _MOST_OPERATIONS = 2e11
 
 
 @dataclass(frozen=True)
-class TileCost:
-    """A unit's needs, as a function of its tile's side."""
+class StagePlan(ABC):
+    """A stage's units have a size: the length of a block, or the side of a tile."""
 
-    bytes_per_gene: float
-    bytes_per_pair: float
-    fixed_bytes: float
-    operations_per_pair: float
+    label: str
+    disk: float  # The bytes that the whole stage writes
 
-    def memory(self, side: int) -> float:
-        return self.fixed_bytes + self.bytes_per_gene * side + self.bytes_per_pair * side**2
+    @abstractmethod
+    def sizes(self) -> list[int]:
+        """Those that would do, the best first."""
 
+    @abstractmethod
+    def memory(self, size: int) -> float:
+        """The bytes that one unit holds."""
 
-def regression_cost(
-    samples: int, types: int, settings: PairSettings, fits: int = 1, bytes_per_pair: float = 0
-) -> TileCost:
-    """Of `tile_strips` for `fits` that have `samples` between them."""
-    item = np.dtype(settings.precision).itemsize
-    products = product_count(types, settings.regression)
-    rows = strip_rows(types, settings.regression, max(1, samples // fits))
-    factors = 2 * (2 if settings.regression == "wls" else 1) * item * samples
-    return TileCost(
-        bytes_per_gene=2 * 8 * samples + factors + fits * (products + 3 * types) * rows * item,
-        bytes_per_pair=bytes_per_pair,
-        fixed_bytes=products * samples * (rows * item + 24),
-        operations_per_pair=2 * products * samples,
-    )
+    @abstractmethod
+    def units(self, size: int) -> str: ...
+
+    def size_within(self, task_bytes: float) -> int:
+        sizes = self.sizes()
+        return next((size for size in sizes if self.memory(size) <= task_bytes), sizes[-1])
 
 
-def plan_tiles(
-    job: Job, store: Store, label: str, genes: int, cost: TileCost, asked: int | None, disk: float
-) -> Tiling:
-    """The store's planned tiling, or else the best that fits. Keep its size as layout["tile"]."""
-    side = store.layout.get("tile") or min(genes, asked or _best_side(job, genes, cost))
-    tiling = Tiling(genes, side)
-    remedy = "" if store.plan else ", or lower --tile-size" if asked else ""
-    job.budget(store, label, str(tiling), cost.memory(side), disk, remedy)
-    return tiling
+@dataclass(frozen=True, kw_only=True)
+class Blocks(StagePlan):
+    """Consecutive runs of the dimension `along`. Without one, a single unit."""
+
+    along: str = "unit"
+    length: int = 1
+    item_bytes: float = 0
+    fixed_bytes: float = 0
+    most: int = 1024
+    is_fixed: bool = False  # For a store whose chunks the format decides
+
+    def sizes(self) -> list[int]:
+        return [self.most >> n for n in range(1 if self.is_fixed else self.most.bit_length())]
+
+    def memory(self, size: int) -> float:
+        return self.fixed_bytes + min(size, self.length) * self.item_bytes
+
+    def units(self, size: int) -> str:
+        blocks = f"{block_count(self.length, size):,} blocks of {min(size, self.length):,}"
+        return f"{blocks} {self.along}s" if self.length > 1 else "one unit"
 
 
-def _best_side(job: Job, genes: int, cost: TileCost) -> int:
-    # Larger tiles read less for each pair, but there must be enough of them to share out.
-    most = 1024 if genes >= 8192 else 512 if genes >= 2048 else 256
-    for side in _SIZES:
-        is_quick = side <= 256 or cost.operations_per_pair * side**2 <= _MOST_OPERATIONS
-        if side <= most and is_quick and cost.memory(side) <= job.runner.capacity.task_bytes:
-            return side
-    return _SIZES[-1]
+def gene_blocks(label: str, genes: int, memory: float, disk: float, **more: Any) -> Blocks:
+    """`memory` and `disk` are the bytes for each gene."""
+    return Blocks(label, disk * genes, along="gene", length=genes, item_bytes=memory, **more)
+
+
+def sample_blocks(label: str, samples: int, memory: float, disk: float, **more: Any) -> Blocks:
+    """`memory` and `disk` are the bytes for each sample. A block is one chunk of a cohort."""
+    more.setdefault("most", 128)
+    return Blocks(label, disk * samples, along="sample", length=samples, item_bytes=memory, **more)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tiles(StagePlan):
+    """Squares of gene pairs, over the upper triangle."""
+
+    genes: int
+    gene_bytes: float = 0  # For each gene along a side
+    pair_bytes: float = 0
+    fixed_bytes: float = 0
+    pair_operations: float = 0
+    side: int | None = None  # If a user or another stage has chosen it
+
+    def sizes(self) -> list[int]:
+        # Larger tiles read less for each pair, but there must be enough of them to share out.
+        most = 1024 if self.genes >= 8192 else 512 if self.genes >= 2048 else 256
+        quick = max(256**2, _MOST_OPERATIONS / max(self.pair_operations, 1))
+        sides = [side for side in _TILE_SIDES if side <= most and side**2 <= quick]
+        return [min(side, self.genes) for side in ([self.side] if self.side else sides)]
+
+    def memory(self, size: int) -> float:
+        return self.fixed_bytes + self.gene_bytes * size + self.pair_bytes * size**2
+
+    def units(self, size: int) -> str:
+        return str(Tiling(self.genes, size))

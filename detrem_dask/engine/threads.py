@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +10,16 @@ from detrem_dask.engine import resources
 
 # With less memory than this for each, fewer threads on larger tiles do better.
 _THREAD_BYTES = 150_000_000
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Calls of `task`, one for each of `units`. Dask's dashboard shows them under `name`."""
+
+    name: str
+    task: Callable[[int], Any]
+    units: Sequence[int]
+    memory: float = 0  # Of one unit
 
 
 class Threads:
@@ -25,18 +36,19 @@ class Threads:
         memory = self._memory_limit or resources.available_memory()
         fed = int(resources.Capacity(1, 1, memory).task_bytes // _THREAD_BYTES)
         cores = resources.available_cores()
-        return resources.Capacity(1, max(1, min(cores, fed, self._most_threads or cores)), memory)
+        threads = max(1, min(cores, fed, self._most_threads or cores))
+        return resources.Capacity(1, threads, memory, can_idle=True)
 
-    def map(
-        self, task: Callable[[int], Any], units: Sequence[int], done: Callable[[int, Any], None]
-    ) -> None:
+    def map(self, batch: Batch, done: Callable[[int, Any], None]) -> None:
         from dask.threaded import get
 
         def after_task(key: tuple[str, int], result: Any, *_: Any) -> None:
             done(key[1], result)
 
-        graph = {("unit", unit): (task, unit) for unit in units}
-        pool = ThreadPoolExecutor(self.capacity.threads, thread_name_prefix="detrem")
+        graph = {(batch.name, unit): (batch.task, unit) for unit in batch.units}
+        pool = ThreadPoolExecutor(
+            self.capacity.threads_for(batch.memory), thread_name_prefix="detrem"
+        )
         try:
             get(graph, list(graph), pool=pool, callbacks=[(None, None, None, after_task, None)])
         finally:

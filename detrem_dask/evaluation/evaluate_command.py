@@ -1,14 +1,16 @@
 """`evaluate`."""
 
 import logging
-import tempfile
 from typing import Any
 
 import pandas as pd
 
-from detrem_dask.engine.job import Job, open_job
+from detrem_dask.data.network import Network, as_network
+from detrem_dask.data.results import find_results
+from detrem_dask.engine.job import open_scratch_job
 from detrem_dask.engine.storage import files
-from detrem_dask.engine.storage.store import Store
+from detrem_dask.engine.storage.downloads import fetched
+from detrem_dask.engine.storage.outputs import write_outputs
 from detrem_dask.errors import InputError
 from detrem_dask.evaluation.evaluate_options import (
     EvaluateCommand,
@@ -17,16 +19,10 @@ from detrem_dask.evaluation.evaluate_options import (
 )
 from detrem_dask.evaluation.network_scoring import network_tables
 from detrem_dask.evaluation.proportion_scoring import proportion_table
-from detrem_dask.evaluation.table_networks import (
-    Networks,
-    edge_networks,
-    matrix_networks,
-    stored_networks,
-    stores_at,
-)
+from detrem_dask.evaluation.table_networks import edge_networks, matrix_networks
 from detrem_dask.io.tsv import tsv
 from detrem_dask.options import Options, flag
-from detrem_dask.simulate.truth_store import has_networks
+from detrem_dask.simulate.truth_store import TrueNetwork
 
 logger = logging.getLogger(__name__)
 
@@ -50,42 +46,36 @@ def score(options: EvaluateCommand) -> dict[str, pd.DataFrame]:
     for source in (options.estimate, options.truth, options.stains):
         if isinstance(source, str) and not files.exists(files.resolve(source)):
             raise InputError(f"{source} does not exist.")
-    with tempfile.TemporaryDirectory(prefix="detrem-") as temporary:
-        # Nothing is kept, but batch jobs need a folder that they can read.
-        folder = options.out if options.cluster else temporary
-        with open_job(options.model_copy(update={"out": folder})) as job:
-            if not _is_about_networks(options):
-                _refuse(options, NetworkScoring, "networks")
-                table = proportion_table(job, options)
-                return {} if job.dry_run else {PROPORTION_SCORES: table}
-            _refuse(options, ProportionScoring, "proportions")
-            sides = (_networks(job, side, options) for side in (options.estimate, options.truth))
-            tables = network_tables(job, next(sides), next(sides), options)
-            return dict(zip((NETWORK_SCORES, NETWORK_ROC), tables or (), strict=False))
+    with open_scratch_job(options, options.out and files.resolve(options.out)) as job:
+        sides = [_stored_network(side, options) for side in (options.estimate, options.truth)]
+        if options.tables == "proportions" and not all(sides):
+            _refuse(options, NetworkScoring, "networks")
+            return {PROPORTION_SCORES: proportion_table(job, options)} if job.admit([]) else {}
+        _refuse(options, ProportionScoring, "proportions")
+        estimate = sides[0] or _table_network(options.estimate, options)
+        truth = sides[1] or _table_network(options.truth, options)
+        tables = network_tables(job, estimate, truth, options)
+        return dict(zip((NETWORK_SCORES, NETWORK_ROC), tables or (), strict=False))
 
 
 def formatted(table: pd.DataFrame) -> str:
     return table.reset_index().to_string(index=False, float_format="{:.4g}".format, na_rep="NA")
 
 
-def _network_store(source: Any) -> Store | None:
-    stores = stores_at(source)
-    truth = stores.get("truth")
-    return stores.get("network") or (truth if truth and has_networks(truth) else None)
+def _stored_network(source: Any, options: EvaluateCommand) -> Network | None:
+    if (results := find_results(source)) is None:
+        return None
+    if store := results.get("network"):
+        return as_network(store)
+    truth = results.get("truth")
+    return TrueNetwork(truth, options.group) if truth and "module" in truth else None
 
 
-def _is_about_networks(options: EvaluateCommand) -> bool:
-    sides = options.estimate, options.truth
-    return options.tables != "proportions" or all(map(_network_store, sides))
-
-
-def _networks(job: Job, source: Any, options: EvaluateCommand) -> Networks:
-    if store := _network_store(source):
-        return stored_networks(store, options.group)
-    if stores_at(source):
-        raise InputError(f"{source} holds no network.")
-    read = edge_networks if options.tables == "edges" else matrix_networks
-    return read(job.local(source), options)
+def _table_network(source: Any, options: EvaluateCommand) -> Network:
+    if results := find_results(source):
+        raise InputError(f"{results.name} holds no network.")
+    with fetched(source) as local:
+        return (edge_networks if options.tables == "edges" else matrix_networks)(local, options)
 
 
 def _refuse(options: EvaluateCommand, group: type[Options], kind: str) -> None:
@@ -99,7 +89,4 @@ def _write(tables: dict[str, pd.DataFrame], options: EvaluateCommand) -> None:
     for name, table in tables.items():
         table, path = table.reset_index(), files.join(files.resolve(options.out), name)
         contents[path] = tsv(list(table), table.itertuples(index=False))
-        if not options.overwrite and files.read(path) not in (None, contents[path]):
-            raise InputError(f"{path} holds other scores. Pass --overwrite to replace it.")
-    for path, content in contents.items():
-        files.write(path, content)
+    write_outputs(contents, overwrite=options.overwrite)

@@ -8,28 +8,26 @@ import pandas as pd
 
 from detrem_dask.data.cell_types import merged_names, type_positions
 from detrem_dask.data.ingest import load_cohort, turn_if_transposed
+from detrem_dask.data.proportions import as_frame, load_proportions
 from detrem_dask.engine.job import Job
-from detrem_dask.engine.storage.store import Store
+from detrem_dask.engine.storage.downloads import fetched
 from detrem_dask.errors import InputError, some
 from detrem_dask.evaluation.evaluate_options import EvaluateCommand
 from detrem_dask.evaluation.proportion_scores import score_against_proxies, score_proportions
-from detrem_dask.evaluation.table_networks import stores_at
 from detrem_dask.io.matching import find_genes, match_samples
-from detrem_dask.io.proportion_tables import read_proportions
 from detrem_dask.io.sheets import read_sample_sheet
 
 logger = logging.getLogger(__name__)
 
-_FRACTIONS = {"cell": "cell_fraction", "rna": "rna_fraction"}
 _GIVEN = "given"
 
 
 def proportion_table(job: Job, options: EvaluateCommand) -> pd.DataFrame:
     """Like meets like. A table that does not say what it is a share of meets both fractions."""
-    estimates = _fractions(job, options.estimate, options)
+    estimates = _fractions(options.estimate, options)
     if options.truth is not None:
         known = list(next(iter(estimates.values())).index)
-        truths, score = _fractions(job, options.truth, options, known), _against_truth
+        truths, score = _fractions(options.truth, options, known), _against_truth
     else:
         read = _markers if options.marker_genes else _stains
         truths, score = {_GIVEN: read(job, options)}, _against_proxies
@@ -51,33 +49,18 @@ def proportion_table(job: Job, options: EvaluateCommand) -> pd.DataFrame:
 
 
 def _fractions(
-    job: Job, source: Any, options: EvaluateCommand, samples: list[str] | None = None
+    source: Any, options: EvaluateCommand, samples: list[str] | None = None
 ) -> dict[str, pd.DataFrame]:
-    """Tables of samples by types, by what they are a share of."""
-    if stores := stores_at(source):
-        store = stores.get("deconvolution") or stores.get("truth")
-        if store is None:
-            raise InputError(f"{source} holds no proportions. For a network's table, see --tables.")
-        return _stored_fractions(store)
     try:
-        table = read_proportions(job.local(source), options, samples, check_sums=False)
+        found = load_proportions(source, options, samples)
     except InputError as error:
         raise InputError(f"{error} (For a network's table, see --tables.)") from None
-    named = (kind for kind in _FRACTIONS if str(source).endswith(f"{kind}_fractions.tsv"))
-    return {next(named, _GIVEN): pd.DataFrame(table.values, table.samples, table.cell_types)}
-
-
-def _stored_fractions(store: Store) -> dict[str, pd.DataFrame]:
-    labels = store.labels("sample"), store.labels("cell_type")
-    return {
-        kind: pd.DataFrame(store.read(name), *labels)
-        for kind, name in _FRACTIONS.items()
-        if name in store.plan["arrays"]
-    }
+    return {share: as_frame(table) for share, table in found.items()}
 
 
 def _stains(job: Job, options: EvaluateCommand) -> pd.DataFrame:
-    return read_sample_sheet(job.local(options.stains), options)
+    with fetched(options.stains) as local:
+        return read_sample_sheet(local, options)
 
 
 def _markers(job: Job, options: EvaluateCommand) -> pd.DataFrame:

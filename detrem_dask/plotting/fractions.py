@@ -6,13 +6,11 @@ from typing import Any
 
 import pandas as pd
 
-from detrem_dask.engine.storage.store import Store
+from detrem_dask.data.proportions import Share, as_frame, load_proportions, stored_proportions
+from detrem_dask.engine.storage.arrays import Arrays
 from detrem_dask.errors import InputError, some
-from detrem_dask.evaluation.table_networks import stores_at
 from detrem_dask.io.matching import match_samples
-from detrem_dask.io.proportion_tables import read_proportions
-from detrem_dask.io.sheets import read_sample_sheet
-from detrem_dask.preparation.design import column
+from detrem_dask.preparation.design import column, load_sheet
 
 logger = logging.getLogger(__name__)
 
@@ -26,25 +24,19 @@ class Fractions:
     name: str
 
 
-def read_fractions(store: Store, kind: str) -> Fractions:
+def read_fractions(store: Arrays, kind: str) -> Fractions:
     """`kind` is cell, rna or auto."""
-    if kind == "auto":
-        kind = "cell"
-    if store.facts.get("cell_fractions_are_rna_fractions"):
-        kind = "rna"
-    labels = store.labels("sample"), store.labels("cell_type")
-    return Fractions(pd.DataFrame(store.read(f"{kind}_fraction"), *labels).dropna(), _NAMES[kind])
+    found = stored_proportions(store)
+    has_cells = "cell" in found and not store.plan.attributes.get(
+        "cell_fractions_are_rna_fractions"
+    )
+    share: Share = "cell" if (has_cells and kind != "rna") or "rna" not in found else "rna"
+    return Fractions(as_frame(found[share]).dropna(), _NAMES[share])
 
 
 def read_groups(samples: list[str], options: Any) -> pd.Series:
     """Each sample's group, from --samples and --group. Samples with none are left out."""
-    sheet = read_sample_sheet(options.samples, options, (options.group,))
-    rows = match_samples(
-        *(samples, list(sheet.index), "the result", "the sample sheet"),
-        intersect=True,
-        allow_extra=True,
-    )
-    sheet = sheet.iloc[rows[rows >= 0]].set_axis(pd.Index(samples)[rows >= 0])
+    sheet = load_sheet(options.samples, options, samples, [options.group], intersect=True)
     if options.group in sheet and (is_empty := sheet[options.group].fillna("") == "").any():
         logger.warning("Leaving out, with no %r: %s", options.group, some(sheet.index[is_empty]))
         sheet = sheet[~is_empty]
@@ -57,7 +49,7 @@ def read_groups(samples: list[str], options: Any) -> pd.Series:
     return groups
 
 
-def beside_truth(store: Store, options: Any) -> tuple[Fractions, pd.DataFrame]:
+def beside_truth(store: Arrays, options: Any) -> tuple[Fractions, pd.DataFrame]:
     """The estimate and --truth over the samples and types that they share, each summing to 1."""
     truth, kind = _read_truth(store, options)
     estimate = read_fractions(store, kind)
@@ -79,16 +71,8 @@ def beside_truth(store: Store, options: Any) -> tuple[Fractions, pd.DataFrame]:
     return Fractions(own, estimate.name), truth.set_axis(own.index)
 
 
-def _read_truth(estimate: Store, options: Any) -> tuple[pd.DataFrame, str]:
-    source, kind = options.truth, options.fractions
-    if stores := stores_at(source):
-        store = stores.get("truth") or stores.get("deconvolution")
-        if store is None:
-            raise InputError(f"--truth {source} holds no proportions.")
-        if "cell_fraction" not in store.plan["arrays"]:
-            kind = "rna"
-        return read_fractions(store, kind).table, kind
-    if kind == "auto" and isinstance(source, str) and source.endswith("rna_fractions.tsv"):
-        kind = "rna"
-    table = read_proportions(source, options, estimate.labels("sample"), check_sums=False)
-    return pd.DataFrame(table.values, table.samples, table.cell_types), kind
+def _read_truth(estimate: Arrays, options: Any) -> tuple[pd.DataFrame, str]:
+    found = load_proportions(options.truth, options, estimate.labels("sample"))
+    asked = "cell" if options.fractions == "auto" else options.fractions
+    share = asked if asked in found else next(iter(found))
+    return as_frame(found[share]), asked if share == "given" else share

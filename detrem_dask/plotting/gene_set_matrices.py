@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from detrem_dask.data.folder import Folder
 from detrem_dask.data.network import Network
-from detrem_dask.engine.storage.workspace import work_stores
+from detrem_dask.data.results import Results
 from detrem_dask.errors import InputError
 from detrem_dask.networks.modules.reference_levels import LOW_LEVEL, reference_levels
 from detrem_dask.networks.query.matrix_options import MOST_GENES
@@ -40,31 +39,30 @@ def check_size(genes: int) -> None:
 
 
 def gene_set_matrices(
-    folder: Folder, network: Network, genes: np.ndarray, types: Sequence[int]
+    folder: Results, network: Network, genes: np.ndarray, types: Sequence[int]
 ) -> Matrices:
     check_size(len(genes))
     matrices = submatrix(network, genes, types)
-    if "estimable" in network.store.plan["arrays"]:
-        known = network.store.read("estimable")[types][:, genes]
-        matrices[~(known[:, :, None] & known[:, None, :])] = np.nan
+    known = network.estimable[types][:, genes]
+    matrices[~(known[:, :, None] & known[:, None, :])] = np.nan
     by_type = {network.cell_types[k]: own for k, own in zip(types, matrices, strict=True)}
     expressed = expressed_genes(folder, list(by_type), network.genes.take(genes).ids)
     return Matrices(bulk_correlation(folder, network, genes), by_type, expressed)
 
 
 def expressed_genes(
-    folder: Folder, cell_types: list[str], genes: list[str]
+    folder: Results, cell_types: list[str], genes: list[str]
 ) -> dict[str, np.ndarray]:
     levels = reference_levels(folder, cell_types, genes).to_numpy()
     return dict(zip(cell_types, levels >= LOW_LEVEL, strict=True))
 
 
-def bulk_correlation(folder: Folder, network: Network, genes: np.ndarray) -> np.ndarray | None:
+def bulk_correlation(folder: Results, network: Network, genes: np.ndarray) -> np.ndarray | None:
     """Pearson's r over the expression behind a network, if detrem-work/ still holds it."""
-    work = work_stores(folder.location)
-    behind = (work[name] for name in network.store.plan["upstream"] if name in work)
+    work = folder.work
+    behind = (work[name] for name in network.store.plan.upstream if name in work)
     # The network's own comes before a validation cohort's or a panel's.
-    store = next((s for s in behind if s.is_sealed and s.plan["kind"] == "normalised"), None)
+    store = next((s for s in behind if s.plan.kind == "normalised"), None)
     if store is None or network.values[0] != "correlation":
         return None
     values = store.read("expression", np.sort(genes))[np.argsort(np.argsort(genes))]

@@ -1,9 +1,7 @@
 """A gene set's heat maps: from the stored network, or estimated anew for each group of samples."""
 
-import contextlib
 import logging
 import tempfile
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -11,14 +9,17 @@ import numpy as np
 import pandas as pd
 
 from detrem_dask.data.cell_types import type_positions
-from detrem_dask.data.folder import Folder, gene_names, open_folder
+from detrem_dask.data.gene_lists import load_gene_list
+from detrem_dask.data.genes import gene_names
+from detrem_dask.data.proportions import as_frame, stored_proportions
+from detrem_dask.data.results import Results, open_results
 from detrem_dask.engine.job import open_job
 from detrem_dask.errors import InputError
 from detrem_dask.io.matching import find_genes
 from detrem_dask.io.reading_options import BulkOptions
-from detrem_dask.io.sheets import read_gene_list
+from detrem_dask.logs import quiet_below
 from detrem_dask.networks.network_command import estimate_network
-from detrem_dask.networks.network_options import GeneOptions, NetworkCommand, TileOptions
+from detrem_dask.networks.network_options import NETWORK_METHODS, NetworkCommand, TileOptions
 from detrem_dask.plotting.fractions import read_groups
 from detrem_dask.plotting.gene_set_matrices import (
     Matrices,
@@ -29,6 +30,7 @@ from detrem_dask.plotting.gene_set_matrices import (
 from detrem_dask.plotting.heat_maps import heat_maps
 from detrem_dask.plotting.plot_options import PlotCommand
 from detrem_dask.plotting.style import Figure, short
+from detrem_dask.preparation.cohort_options import GeneOptions
 from detrem_dask.preparation.design import Design, check_separable, load_design
 
 logger = logging.getLogger(__name__)
@@ -36,8 +38,8 @@ logger = logging.getLogger(__name__)
 _DENSE = {"method": "csnet", "threshold": 0}
 
 
-def draw_heat_maps(folder: Folder, options: PlotCommand) -> Figure:
-    wanted = read_gene_list(options.genes, options)
+def draw_heat_maps(folder: Results, options: PlotCommand) -> Figure:
+    wanted = load_gene_list(options.genes, options)
     if options.refit or options.dense or options.group is not None or not folder.networks:
         rows, names = _estimated(folder, options, wanted)
         return heat_maps(rows, names, "correlation", is_dense=options.dense)
@@ -59,7 +61,7 @@ def draw_heat_maps(folder: Folder, options: PlotCommand) -> Figure:
 
 
 def _estimated(
-    folder: Folder, options: PlotCommand, wanted: list[str]
+    folder: Results, options: PlotCommand, wanted: list[str]
 ) -> tuple[dict[str, Matrices], list[str]]:
     """The genes' own network in all samples, then in each group; and the genes' names."""
     rows = {}
@@ -86,7 +88,7 @@ def _estimated(
                     raise
                 logger.warning("Leaving out the group %r. %s", name, error)
                 continue
-            result = open_folder(temporary)
+            result = open_results(temporary)
             title = f"{short(name)}\n{len(design.positions):,} samples"
             while title in rows:
                 title += " "
@@ -98,20 +100,9 @@ def _estimated(
 def _estimate(design: Design, command: NetworkCommand) -> None:
     check_separable(design.proportions, design.cell_types, "It")
     varying = tuple(name for name in command.adjust or () if _varies(design, name))
-    with _only_warnings(), open_job(command) as job:
+    # A page of progress for each group would bury the warnings.
+    with quiet_below(logging.WARNING), open_job(command) as job:
         estimate_network(job, design, command.model_copy(update={"adjust": varying}))
-
-
-@contextlib.contextmanager
-def _only_warnings() -> Iterator[None]:
-    """A page of progress for each group would bury them."""
-    package = logging.getLogger("detrem_dask")
-    level = package.level
-    package.setLevel(max(package.getEffectiveLevel(), logging.WARNING))
-    try:
-        yield
-    finally:
-        package.setLevel(level)
 
 
 def _varies(design: Design, column: str) -> bool:
@@ -119,16 +110,20 @@ def _varies(design: Design, column: str) -> bool:
     return design.sheet is None or column not in design.sheet or design.sheet[column].nunique() > 1
 
 
-def _settings(folder: Folder, options: PlotCommand) -> dict[str, Any]:
+def _settings(folder: Results, options: PlotCommand) -> dict[str, Any]:
     """Those of the folder's network, with its choice of genes and tiles left out."""
     cohort = folder.input("bulk")
     bulk = options.bulk or (cohort and cohort.location)
     if not bulk:
         raise InputError("This figure is estimated from the cohort. Give it as --bulk.")
     proportions = _proportions(folder) if options.proportions is None else options.proportions
-    stored = folder.store("network").plan["settings"] if "network" in folder.stores else {}
+    stored = folder.store("network").plan.settings if "network" in folder.stores else {}
     own = {*GeneOptions.model_fields, *TileOptions.model_fields} - {"normalize"}
-    settings = {n: v for n, v in stored.items() if n in NetworkCommand.model_fields.keys() - own}
+    settings = {
+        n: v for n, v in stored.items() if n in NetworkCommand.complete().model_fields.keys() - own
+    }
+    if settings.get("method") not in NETWORK_METHODS:
+        settings.pop("method", None)
     if options.dense:
         shared = ("normalize", "adjust", "donor_key", "regression")
         settings = {name: settings[name] for name in shared if name in settings} | _DENSE
@@ -143,12 +138,13 @@ def _settings(folder: Folder, options: PlotCommand) -> dict[str, Any]:
     )
 
 
-def _proportions(folder: Folder) -> Any:
+def _proportions(folder: Results) -> Any:
     """Those that the network was made from, which also choose its samples."""
     for network in folder.networks.values():
-        if "given_proportion" in (store := network.store).plan["arrays"]:
-            if store.plan["settings"].get("method") == "bulk":
+        if "given_proportion" in (store := network.store):
+            if store.plan.settings.get("method") == "bulk":
                 break
             labels = store.labels("sample"), store.labels("fitted_type")
             return pd.DataFrame(store.read("given_proportion"), *labels)
-    return folder.store("deconvolution").location if "deconvolution" in folder.stores else None
+    fit = folder.get("deconvolution")
+    return None if fit is None else as_frame(stored_proportions(fit)["rna"])

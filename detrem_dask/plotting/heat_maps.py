@@ -116,7 +116,8 @@ def _key(panels: list[_Panel], is_dense: bool) -> list[Patch]:
         "No edge": ("white", _FRAME, not is_dense),
         "Not estimable": (GREY, GREY, any(np.isnan(panel.matrix).any() for panel in panels)),
         "Expressed in the type’s reference": (
-            *(_EXPRESSED, _EXPRESSED),
+            _EXPRESSED,
+            _EXPRESSED,
             any(panel.expressed.any() for panel in panels),
         ),
     }

@@ -11,7 +11,7 @@ from detrem_dask.plotting.style import INK, Figure, colours, panels, styled
 def search_curves(network: Network, types: Sequence[int]) -> Figure:
     """Each type's error over the candidates for λ, with the chosen one marked."""
     store = network.store
-    if "search_error" not in store.plan["arrays"]:
+    if "search_error" not in store:
         raise InputError(
             f"{store.location} has no λ search. Only --method csnet makes one, without --threshold."
         )

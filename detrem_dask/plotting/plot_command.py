@@ -4,7 +4,8 @@ import logging
 from dataclasses import replace
 
 from detrem_dask.data.cell_types import type_positions
-from detrem_dask.data.folder import Folder, open_folder, write_unless_other
+from detrem_dask.data.results import Results, open_results
+from detrem_dask.engine.storage.outputs import write_outputs
 from detrem_dask.plotting import network_plots, proportion_plots, quality_plots
 from detrem_dask.plotting.fractions import Fractions, beside_truth, read_fractions, read_groups
 from detrem_dask.plotting.heat_map_sources import draw_heat_maps
@@ -15,16 +16,16 @@ logger = logging.getLogger(__name__)
 
 
 def plot(options: PlotCommand) -> Figure:
-    folder = open_folder(options.folder)
+    folder = open_results(options.folder)
     figure = _draw(folder, options)
     if out := folder.destination(options, f"{options.figure}.png"):
         content = figure.encoded(out.lower().rpartition(".")[2])
-        write_unless_other(out, content, overwrite=options.overwrite)
+        write_outputs({out: content}, overwrite=options.overwrite)
         logger.info("Wrote %s", out)
     return figure
 
 
-def _draw(folder: Folder, options: PlotCommand) -> Figure:
+def _draw(folder: Results, options: PlotCommand) -> Figure:
     kind = options.figure
     if kind == "heatmap":
         return draw_heat_maps(folder, options)

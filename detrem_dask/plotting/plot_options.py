@@ -4,8 +4,8 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from detrem_dask.data.input_options import FolderInput
 from detrem_dask.io.reading_options import BulkOptions
-from detrem_dask.networks.query.edge_options import FolderInput
 from detrem_dask.options import Names, Options, Source, Sources
 
 

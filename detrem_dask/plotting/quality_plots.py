@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.ticker import MaxNLocator, NullFormatter
 
-from detrem_dask.engine.storage.store import Store
+from detrem_dask.engine.storage.arrays import Arrays
 from detrem_dask.plotting.style import (
     ACCENT,
     INK,
@@ -17,7 +17,7 @@ from detrem_dask.plotting.style import (
 
 
 @styled
-def fit_scores(store: Store) -> Figure:
+def fit_scores(store: Arrays) -> Figure:
     """A histogram over samples, with the outliers apart."""
     scores, is_outlier = store.read("fit_score"), store.read("outlier")
     is_known = np.isfinite(scores)
@@ -38,7 +38,7 @@ def fit_scores(store: Store) -> Figure:
 
 
 @styled
-def gene_bias(store: Store) -> Figure:
+def gene_bias(store: Arrays) -> Figure:
     """Each gene's bulk level over the reference's, against the median gene's."""
     bias = store.read("gene_bias")
     level = store.read("signature").mean(axis=0)

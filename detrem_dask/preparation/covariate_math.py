@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from detrem_dask.networks.calibrated.gene_math import gene_batches, row_products
 from detrem_dask.numerics.moments import is_constant, present_types
 from detrem_dask.numerics.nnls import solve_nonnegative
+from detrem_dask.numerics.residuals import gene_batches, row_products
 
 _MOST_ROUNDS = 20
 _TOLERANCE = 1e-3  # On the log scale, in any sample

@@ -94,6 +94,6 @@ def _check_confounding(subject: str, block: np.ndarray, what: str, others: np.nd
         )
     if share > _CONFOUNDED:
         logger.warning(
-            "%s is partly confounded with %s (R² = %.2f), so adjusting for it costs precision",
-            *(subject, what, share),
+            f"{subject} is partly confounded with {what} (R² = {share:.2f}), so adjusting for it "
+            "costs precision"
         )

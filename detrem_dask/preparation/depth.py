@@ -6,15 +6,15 @@ from typing import Literal
 
 import numpy as np
 
-from detrem_dask.data.cohort import CHUNKS, Cohort
-from detrem_dask.engine.blocks import block_count, block_slice
+from detrem_dask.data.cohort import Cohort
 from detrem_dask.engine.job import Job
+from detrem_dask.engine.stage import gather_blocks
+from detrem_dask.engine.stage_plans import Blocks, gene_blocks, sample_blocks
 from detrem_dask.engine.storage.fingerprints import Recipe
-from detrem_dask.engine.storage.store import Store, Variable
 from detrem_dask.errors import InputError
 from detrem_dask.numerics.nnls import regress_nonnegative
 from detrem_dask.preparation.depth_math import anchor_genes, median_ratios
-from detrem_dask.preparation.design import Design
+from detrem_dask.preparation.design import Design, Shape
 
 logger = logging.getLogger(__name__)
 
@@ -51,49 +51,40 @@ def size_factors(job: Job, design: Design, normalisation: Normalisation) -> np.n
     return factors
 
 
+def depth_plans(shape: Shape) -> tuple[Blocks, Blocks]:
+    samples, genes = shape.samples, shape.cohort_genes
+    return (
+        gene_blocks("Expected profiles", genes, 3 * 8 * samples, 8 * shape.types),
+        sample_blocks("Size factors", samples, 2 * 8 * genes, 8),
+    )
+
+
 def _median_ratios(job: Job, design: Design, totals: np.ndarray) -> np.ndarray:
-    store = job.workspace.intermediate(Recipe("depth", inputs={"design": design.fingerprint}))
-    samples, genes = len(totals), len(design.cohort.genes)
-    block = job.block(store, "block", CHUNKS["gene"], 3 * 8 * samples)
-    chunk = job.block(store, "chunk", CHUNKS["sample"], 2 * 8 * genes)
-    steps = {"profile": block_count(genes, block), "ratio": block_count(samples, chunk)}
-    job.budget(
-        *(store, "Size factors", f"{steps['profile']:,} gene blocks, {steps['ratio']:,} chunks"),
-        memory=max(3 * 8 * samples * min(block, genes), 2 * 8 * genes * min(chunk, samples)),
-        disk=8 * genes * len(design.cell_types),
-    )
-    store.begin(
-        labels={"sample": samples, "gene": genes, "cell_type": len(design.cell_types)},
-        variables={
-            "position": Variable(("sample",), "In the cohort", "int64", values=design.positions),
-            "total": Variable(("sample",), "Sum over genes", values=totals),
-            "proportions": Variable(("sample", "cell_type"), "Given", values=design.proportions),
-            "profile": Variable(
-                ("cell_type", "gene"), "Share of reads", chunks={"gene": block}, compressed=False
-            ),
-            "ratio": Variable(("sample",), "Observed over expected", chunks={"sample": chunk}),
-        },
-        steps=steps,
-        layout={"block": block, "chunk": chunk, "samples": samples, "genes": genes},
-    )
-    job.runner.run(store, "profile", partial(_fit_profiles, design.cohort), "Expected profiles")
-    job.runner.run(store, "ratio", partial(_compare_chunk, design.cohort), "Size factors")
-    store.seal()
-    return store.read("ratio")
+    by_gene, by_sample = depth_plans(design.shape(0))
+    inputs = {"design": design.fingerprint}
+    given = design.cohort, design.positions, totals, design.proportions
+    fit = partial(_fit_profiles, *given)
+    profiles = gather_blocks(job, Recipe("expected", {}, inputs), by_gene, fit)
+    anchors = anchor_genes(profiles, design.proportions)
+    compare = partial(_compare, *given, anchors, profiles[:, anchors])
+    return gather_blocks(job, Recipe("depth", {}, inputs), by_sample, compare)
 
 
-def _fit_profiles(cohort: Cohort, store: Store, index: int) -> None:
-    genes = block_slice(index, store.layout["genes"], store.layout["block"])
-    shares = cohort.read(store.read("position"), genes) / store.read("total")[:, None]
-    profiles = regress_nonnegative(store.read("proportions"), shares.T)
-    store.write("profile", (slice(None), genes), profiles.T)
+def _fit_profiles(
+    cohort: Cohort, positions: np.ndarray, totals: np.ndarray, proportions: np.ndarray, genes: slice
+) -> np.ndarray:
+    return regress_nonnegative(proportions, (cohort.read(positions, genes) / totals[:, None]).T).T
 
 
-def _compare_chunk(cohort: Cohort, store: Store, index: int) -> None:
-    samples = block_slice(index, store.layout["samples"], store.layout["chunk"])
-    profiles, proportions = store.read("profile"), store.read("proportions")
-    anchors = anchor_genes(profiles, proportions)
-    shares = cohort.read(store.read("position", samples), slice(None))[:, anchors]
-    shares /= store.read("total", samples)[:, None]
-    ratios = median_ratios(shares, proportions[samples] @ profiles[:, anchors])
-    store.write("ratio", samples, ratios)
+def _compare(
+    cohort: Cohort,
+    positions: np.ndarray,
+    totals: np.ndarray,
+    proportions: np.ndarray,
+    anchors: np.ndarray,
+    profiles: np.ndarray,
+    samples: slice,
+) -> np.ndarray:
+    shares = cohort.read(positions[samples], slice(None))[:, anchors]
+    shares /= totals[samples, None]
+    return median_ratios(shares, proportions[samples] @ profiles)

@@ -10,22 +10,33 @@ import numpy as np
 
 from detrem_dask.data.cohort import Cohort
 from detrem_dask.data.ingest import load_cohort, turn_if_transposed
+from detrem_dask.data.network import BULK
+from detrem_dask.data.proportions import load_proportions
 from detrem_dask.engine.job import Job
-from detrem_dask.engine.storage import files
+from detrem_dask.engine.storage.downloads import fetched
 from detrem_dask.engine.storage.fingerprints import of_values
-from detrem_dask.engine.storage.store import Variable, is_ours, open_result
+from detrem_dask.engine.storage.store import Variable
 from detrem_dask.errors import InputError, some
 from detrem_dask.io.matching import match_samples
-from detrem_dask.networks.network_options import CohortCommand
+from detrem_dask.io.reading_options import TableOptions
 from detrem_dask.numerics.moments import inseparable_types, present_types
 from detrem_dask.options import suggest
+from detrem_dask.preparation.cohort_options import CohortCommand
 
 if TYPE_CHECKING:
     import pandas as pd
 
 logger = logging.getLogger(__name__)
 
-BULK = "bulk"  # The one type of a design that has no proportions
+
+@dataclass(frozen=True)
+class Shape:
+    """The sizes from which stages are planned."""
+
+    samples: int
+    genes: int  # Of the result. Before the filters have run, the most that can pass.
+    types: int
+    cohort_genes: int
 
 
 @dataclass(frozen=True)
@@ -52,6 +63,9 @@ class Design:
     def fingerprint(self) -> str:
         """Of the data and the proportions, wherever they came from."""
         return of_values(self.cohort.content, self.positions, self.cell_types, self.proportions)
+
+    def shape(self, genes: int) -> Shape:
+        return Shape(len(self.positions), genes, len(self.cell_types), len(self.cohort.genes))
 
     def variables(self, written: Sequence[int]) -> dict[str, Variable]:
         """What a result keeps of its samples, and of the types that it stores."""
@@ -88,8 +102,8 @@ def load_design(job: Job, options: CohortCommand, cohort: Cohort | None = None) 
         design = Design(cohort, np.arange(count), [BULK], np.ones((count, 1)))
     else:
         design = _with_proportions(job, cohort, options)
-    if options.samples is not None:
-        design = _with_sheet(job, design, options)
+    if options.sheet_source is not None:
+        design = _with_sheet(design, options)
     design = _without_empty_samples(design)
     if not options.needs_proportions:
         return replace(design, cell_types=[BULK], proportions=np.ones((len(design.positions), 1)))
@@ -144,55 +158,44 @@ def _spelt_alike(labels: "pd.Series", name: str) -> "pd.Series":
 
 
 def _with_proportions(job: Job, cohort: Cohort, options: CohortCommand) -> Design:
-    samples, cell_types, values = _read_proportions(job, cohort, options)
-    cohort = turn_if_transposed(job, cohort, options.bulk, options, samples=samples)
+    found = load_proportions(options.proportions, options, cohort.samples, check_sums=True)
+    if (table := found.get("rna") or found.get("given")) is None:
+        raise InputError(
+            "--proportions holds shares of cells, but a network needs shares of RNA. Give "
+            "rna_fractions.tsv, its folder, or in Python rna_fraction."
+        )
+    cohort = turn_if_transposed(job, cohort, options.bulk, options, samples=table.samples)
+    intersect = options.intersect_samples
     rows = match_samples(
-        cohort.samples,
-        samples,
-        "the cohort",
-        "the proportions",
-        intersect=options.intersect_samples,
+        cohort.samples, table.samples, "the cohort", "the proportions", intersect=intersect
     )
     positions = np.flatnonzero(rows >= 0)
-    return Design(cohort, positions, cell_types, np.asarray(values, float)[rows[positions]])
+    values = np.asarray(table.values, float)[rows[positions]]
+    return Design(cohort, positions, list(table.cell_types), values)
 
 
-def _read_proportions(
-    job: Job, cohort: Cohort, options: CohortCommand
-) -> tuple[list[str], list[str], np.ndarray]:
-    source: Any = options.proportions
-    if isinstance(source, str):
-        location = files.resolve(source)
-        folder, _, name = location.rpartition("/")
-        if is_ours(location) or set(files.names(location)) - {name}:
-            store = open_result(source, "deconvolution")
-            return store.labels("sample"), store.labels("cell_type"), store.read("rna_fraction")
-        ours = {"rna_fractions.tsv", "deconvolution.zarr"}
-        if name == "cell_fractions.tsv" and ours & set(files.names(folder)):
-            raise InputError(
-                f"{source} holds shares of cells, but a network needs shares of RNA. Give "
-                f"{source.removesuffix(name)}rna_fractions.tsv, or its folder."
-            )
-    elif "rna_fraction" in getattr(source, "data_vars", ()):
-        source = source["rna_fraction"]
-    elif getattr(source, "dims", None) and getattr(source, "name", None) == "cell_fraction":
-        raise InputError("A network needs shares of RNA, not of cells. Give rna_fraction.")
-    from detrem_dask.io.proportion_tables import read_proportions
-
-    table = read_proportions(job.local(source), options, cohort.samples)
-    return list(table.samples), list(table.cell_types), table.values
-
-
-def _with_sheet(job: Job, design: Design, options: CohortCommand) -> Design:
+def load_sheet(
+    source: Any,
+    options: TableOptions,
+    samples: list[str],
+    text_columns: Sequence[str],
+    *,
+    intersect: bool,
+) -> "pd.DataFrame":
+    """The rows of those `samples` that a sample sheet has, in their order and under their names."""
     from detrem_dask.io.sheets import read_sample_sheet
 
-    sheet = read_sample_sheet(job.local(options.samples), options, options.text_columns)
-    rows = match_samples(
-        *(design.samples, list(sheet.index), "the cohort", "the sample sheet"),
-        intersect=options.intersect_samples,
-        allow_extra=True,
-    )
-    design, sheet = design.subset(rows >= 0), sheet.iloc[rows[rows >= 0]]
+    with fetched(source) as local:
+        sheet = read_sample_sheet(local, options, tuple(text_columns))
+    names = "the cohort", "the sample sheet"
+    rows = match_samples(samples, list(sheet.index), *names, intersect=intersect, allow_extra=True)
+    return sheet.iloc[rows[rows >= 0]].set_axis(np.array(samples, object)[rows >= 0])
+
+
+def _with_sheet(design: Design, options: CohortCommand) -> Design:
+    source, intersect = options.sheet_source, options.intersect_samples
+    sheet = load_sheet(source, options, design.samples, options.text_columns, intersect=intersect)
+    design = design.subset(sheet.index.get_indexer(design.samples) >= 0)
     donors = None
     if options.donor_key is not None:
         donors = column(sheet, options.donor_key, "--donor-key").tolist()
@@ -204,8 +207,8 @@ def _without_empty_samples(design: Design) -> Design:
     is_usable &= design.cohort.sample_totals[design.positions] > 0
     if not is_usable.all():
         logger.warning(
-            "Leaving out %d samples that are all zero or have no proportions: %s",
-            *((~is_usable).sum(), some(design.subset(~is_usable).samples)),
+            f"Leaving out {(~is_usable).sum()} samples that are all zero or have no proportions: "
+            f"{some(design.subset(~is_usable).samples)}"
         )
     design = design.subset(is_usable)
     if len(design.positions) < 3:

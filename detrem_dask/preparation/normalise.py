@@ -3,23 +3,29 @@
 import logging
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from detrem_dask.data.cohort import CHUNKS, Cohort
-from detrem_dask.engine.blocks import block_count, block_slice
+from detrem_dask.data.cohort import Cohort
+from detrem_dask.data.gene_lists import listed_genes
 from detrem_dask.engine.job import Job
+from detrem_dask.engine.stage import Stage, gather_blocks
+from detrem_dask.engine.stage_plans import Blocks, StagePlan, gene_blocks
 from detrem_dask.engine.storage.fingerprints import Recipe, of_values
 from detrem_dask.engine.storage.store import Store, Variable
 from detrem_dask.errors import InputError
-from detrem_dask.io.matching import find_genes
-from detrem_dask.networks.network_options import CohortCommand
+from detrem_dask.labels import Genes
 from detrem_dask.numerics.moments import is_constant
+from detrem_dask.preparation.cohort_options import CohortCommand
 from detrem_dask.preparation.covariate_math import centred_basis, remove_effects
 from detrem_dask.preparation.covariates import covariate_columns
-from detrem_dask.preparation.depth import Normalisation, choose_normalisation, size_factors
-from detrem_dask.preparation.design import Design
+from detrem_dask.preparation.depth import (
+    Normalisation,
+    choose_normalisation,
+    depth_plans,
+    size_factors,
+)
+from detrem_dask.preparation.design import Design, Shape
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +33,7 @@ _GENES_IN_A_CHUNK = 256
 
 
 @dataclass(frozen=True)
-class Request:
+class Selection:
     """What to normalise. Making one is cheap, and checks the options."""
 
     design: Design
@@ -41,12 +47,6 @@ class Request:
     kept: np.ndarray | None = None  # Genes to use whatever the list and the filters say
 
     @property
-    def fingerprint(self) -> str:
-        filters = (self.min_expression, self.min_samples, self.top_genes, self.kept)
-        design = self.design.fingerprint
-        return of_values(design, self.normalisation, self.genes, filters, self.adjustment)
-
-    @property
     def inputs(self) -> dict[str, str | None]:
         """For a result's recipe, by the option that gives each."""
         design = self.design
@@ -56,6 +56,31 @@ class Request:
             "genes": of_values(self.genes),
             "samples": of_values(self.adjustment, design.donors, self.groups),
         }
+
+    @property
+    def least_samples(self) -> int:
+        """In how many samples a gene must be above `min_expression`."""
+        if self.min_expression is None and self.min_samples is None:
+            return 0
+        return self.min_samples or (len(self.design.positions) + 1) // 2
+
+    @property
+    def is_filtered(self) -> bool:
+        return self.least_samples > 0 or (self.top_genes or len(self.genes)) < len(self.genes)
+
+    @property
+    def shape(self) -> Shape:
+        """With the genes whose totals could pass the filter, even at the shallowest depth."""
+        cohort = self.design.cohort
+        depths = cohort.sample_totals[self.design.positions]
+        unit = {"none": depths.min(), "cpm": 1e6}.get(self.normalisation, depths.max())
+        needed = (self.min_expression or 0) * self.least_samples * depths.min() / unit
+        genes = min(int((cohort.gene_totals[self.genes] >= needed).sum()), self.top_genes or 10**9)
+        return self.design.shape(max(2, genes) + (0 if self.kept is None else len(self.kept)))
+
+    def plans(self) -> list[StagePlan]:
+        plans: list[StagePlan] = [*depth_plans(self.shape)] * (self.normalisation == "median")
+        return [*plans, *[_screening_plan(self)] * self.is_filtered, normalising_plan(self.shape)]
 
     @property
     def adjustment(self) -> str | None:
@@ -69,156 +94,118 @@ class Expression:
     store: Store
     design: Design
     genes: np.ndarray  # Positions in the cohort
-    request: Request
+    selection: Selection
+    size_factors: np.ndarray
     covariates: int  # Degrees of freedom that adjusting took
 
+    @property
+    def shape(self) -> Shape:
+        return self.design.shape(len(self.genes))
 
-def request_expression(
-    job: Job, design: Design, options: CohortCommand, groups: np.ndarray | None = None
-) -> Request:
-    cohort = design.cohort
-    genes = np.arange(len(cohort.genes))
-    if options.genes is not None:
-        from detrem_dask.io.sheets import read_gene_list
+    @property
+    def labels(self) -> Genes:
+        return self.design.cohort.genes.take(self.genes)
 
-        wanted = read_gene_list(job.local(options.genes), options)
-        genes = np.asarray(find_genes(wanted, cohort.genes, "the cohort"), np.int64)
+
+@dataclass(frozen=True)
+class Scaled:
+    """Some of a cohort's samples and genes, with depth removed. Cheap to send."""
+
+    cohort: Cohort
+    samples: np.ndarray
+    genes: np.ndarray
+    factors: np.ndarray
+
+    def read(self, block: slice) -> np.ndarray:
+        """(gene, sample)"""
+        values = np.ascontiguousarray(self.cohort.read(self.samples, self.genes[block]).T)
+        # Size factors would lend a constant gene their own variation.
+        return np.divide(values, self.factors, out=values, where=~is_constant(values)[:, None])
+
+
+def select_expression(
+    design: Design, options: CohortCommand, groups: np.ndarray | None = None
+) -> Selection:
+    genes = listed_genes(options.genes, options, design.cohort.genes, "the cohort")
     if len(genes) < 2:
         raise InputError("The cohort has only one gene.")
-    return Request(
-        *(design, choose_normalisation(cohort, options.normalize), genes),
-        *(options.min_expression, options.min_samples, options.top_genes),
-        *(covariate_columns(design, options.adjust or (), groups), groups),
+    return Selection(
+        design,
+        choose_normalisation(design.cohort, options.normalize),
+        genes,
+        covariates=covariate_columns(design, options.adjust or (), groups),
+        groups=groups,
+        min_expression=options.min_expression,
+        min_samples=options.min_samples,
+        top_genes=options.top_genes,
     )
 
 
-def normalise(job: Job, request: Request, factors: np.ndarray | None = None) -> Expression:
-    """`factors` are the request's size factors, if they are known already."""
-    design = request.design
+def normalising_plan(shape: Shape) -> Blocks:
+    return gene_blocks("Normalising", shape.genes, 4 * 8 * shape.samples, 8 * shape.samples)
+
+
+def normalise(job: Job, selection: Selection, factors: np.ndarray | None = None) -> Expression:
+    """`factors` are the selection's size factors, if they are known already."""
+    design = selection.design
     if factors is None:
-        factors = size_factors(job, design, request.normalisation)
-    genes = _filtered(job, request, factors)
-    if request.kept is not None:
-        genes = np.concatenate([genes, np.setdiff1d(request.kept, genes)])
-    recipe = Recipe(
-        "normalised",
-        {"normalize": request.normalisation},
-        {"design": design.fingerprint, "genes": of_values(genes), "adjust": request.adjustment},
-    )
-    store = job.workspace.intermediate(recipe)
-    block = _block(job, store, design)
-    chunks = {"gene": min(block, _GENES_IN_A_CHUNK)}
-    expression = Variable(("gene", "sample"), "Normalised", chunks=chunks, compressed=False)
-    variables = {"expression": expression, **_adjusting_variables(request)}
-    _begin(job, store, "Normalising", design, factors, genes, variables)
-    job.runner.run(store, "block", partial(_write_block, design.cohort), "Normalising")
-    store.seal()
-    covariates = 0 if request.covariates is None else variables["covariates"].values.shape[1]
-    return Expression(store, design, genes, request, covariates)
-
-
-def _adjusting_variables(request: Request) -> dict[str, Variable]:
-    if request.covariates is None:
-        return {}
-    mixture = request.design.proportions
-    if (groups := request.groups) is not None:
-        mixture = np.hstack([mixture * groups[:, None], mixture * ~groups[:, None]])
-    return {
-        "mixture": Variable(("sample", "part"), "Proportions, by group", values=mixture),
-        "covariates": Variable(
-            ("sample", "covariate"), "A basis", values=centred_basis(request.covariates)
-        ),
+        factors = size_factors(job, design, selection.normalisation)
+    genes = _filtered(job, selection, factors) if selection.is_filtered else selection.genes
+    if selection.kept is not None:
+        genes = np.concatenate([genes, np.setdiff1d(selection.kept, genes)])
+    inputs = {
+        "design": design.fingerprint,
+        "genes": of_values(genes),
+        "adjust": selection.adjustment,
     }
+    recipe = Recipe("normalised", {"normalize": selection.normalisation}, inputs)
+    stage = Stage(job, recipe, normalising_plan(design.shape(len(genes))))
+    dims, chunks = ("gene", "sample"), {"gene": _GENES_IN_A_CHUNK}
+    variable = Variable(dims, "Normalised", chunks=chunks, compressed=False)
+    stage.begin({"sample": len(factors)}, {"expression": variable})
+    mixture, basis = design.proportions, np.empty((len(factors), 0))
+    if (groups := selection.groups) is not None:
+        mixture = np.hstack([mixture * groups[:, None], mixture * ~groups[:, None]])
+    if selection.covariates is not None:
+        basis = centred_basis(selection.covariates)
+    scaled = Scaled(design.cohort, design.positions, genes, factors)
+    stage.map_blocks(partial(_normalise_block, scaled, mixture, basis))
+    return Expression(stage.seal(), design, genes, selection, factors, basis.shape[1])
 
 
-def _filtered(job: Job, request: Request, factors: np.ndarray) -> np.ndarray:
-    genes, samples = request.genes, len(factors)
-    is_filtered = request.min_expression is not None or request.min_samples is not None
-    if not is_filtered and (request.top_genes or len(genes)) >= len(genes):
-        return genes
-    level = request.min_expression or 0.0
-    recipe = Recipe(
-        "screen",
-        {"normalize": request.normalisation, "min_expression": level},
-        {"design": request.design.fingerprint, "genes": of_values(genes)},
-    )
-    store = job.workspace.intermediate(recipe)
-    by_gene = partial(Variable, ("gene",), chunks={"gene": _block(job, store, request.design)})
-    variables = {"above": by_gene("Samples above the level"), "spread": by_gene("Of log(1 + x)")}
-    _begin(job, store, "Screening genes", request.design, factors, genes, variables)
-    job.runner.run(store, "block", partial(_screen_block, request.design.cohort), "Screening genes")
-    store.seal()
-    least = request.min_samples or (samples + 1) // 2
-    kept = np.flatnonzero(store.read("above") >= least * is_filtered)
+def _normalise_block(
+    scaled: Scaled, mixture: np.ndarray, basis: np.ndarray, block: slice
+) -> dict[str, np.ndarray]:
+    values = scaled.read(block)
+    if basis.size:
+        remove_effects(values, mixture, basis)
+    return {"expression": values}
+
+
+def _screening_plan(selection: Selection) -> Blocks:
+    samples = len(selection.design.positions)
+    return gene_blocks("Screening genes", len(selection.genes), 4 * 8 * samples, 16)
+
+
+def _filtered(job: Job, selection: Selection, factors: np.ndarray) -> np.ndarray:
+    design, genes, least = selection.design, selection.genes, selection.least_samples
+    level = selection.min_expression or 0.0
+    settings = {"normalize": selection.normalisation, "min_expression": level}
+    recipe = Recipe("screen", settings, {"design": design.fingerprint, "genes": of_values(genes)})
+    screen = partial(_screen_block, Scaled(design.cohort, design.positions, genes, factors), level)
+    above, spread = gather_blocks(job, recipe, _screening_plan(selection), screen)
+    kept = np.flatnonzero(above >= least)
     if len(kept) < 2:
         raise InputError(
-            f"Only {len(kept)} genes are above {level:g} in at least {least} of {samples} samples. "
-            "Lower --min-expression or --min-samples."
+            f"Only {len(kept)} genes are above {level:g} in at least {least} of {len(factors)} "
+            "samples. Lower --min-expression or --min-samples."
         )
-    kept = kept[
-        np.sort(np.argsort(-store.read("spread")[kept], kind="stable")[: request.top_genes])
-    ]
-    logger.info("Keeping %s of %s genes", f"{len(kept):,}", f"{len(genes):,}")
+    kept = kept[np.sort(np.argsort(-spread[kept], kind="stable")[: selection.top_genes])]
+    logger.info(f"Keeping {len(kept):,} of {len(genes):,} genes")
     return genes[kept]
 
 
-def _gene_bytes(design: Design) -> int:
-    return 4 * 8 * len(design.positions)
-
-
-def _block(job: Job, store: Store, design: Design) -> int:
-    return job.block(store, "block", CHUNKS["gene"], _gene_bytes(design))
-
-
-def _begin(
-    job: Job,
-    store: Store,
-    label: str,
-    design: Design,
-    factors: np.ndarray,
-    genes: np.ndarray,
-    variables: dict[str, Variable],
-) -> None:
-    block = _block(job, store, design)
-    blocks = block_count(len(genes), block)
-    job.budget(
-        *(store, label, f"{blocks:,} blocks of {block:,} genes"),
-        memory=min(block, len(genes)) * _gene_bytes(design),
-        disk=8 * len(genes) * (len(factors) if "expression" in variables else 2),
-    )
-    positions: Any = partial(Variable, description="In the cohort", dtype="int64")
-    sizes = {v.dims[1]: v.values.shape[1] for v in variables.values() if v.values is not None}
-    store.begin(
-        labels={"sample": len(factors), "gene": len(genes), **sizes},
-        variables={
-            "sample_position": positions(("sample",), values=design.positions),
-            "gene_position": positions(("gene",), values=genes),
-            "size_factor": Variable(("sample",), "Divides the sample", values=factors),
-            **variables,
-        },
-        steps={"block": blocks},
-        layout={"block": block, "genes": len(genes), "samples": len(factors)},
-    )
-
-
-def _read_block(cohort: Cohort, store: Store, index: int) -> tuple[slice, np.ndarray]:
-    """A block's genes, and their normalised expression (gene, sample)."""
-    genes = block_slice(index, store.layout["genes"], store.layout["block"])
-    values = cohort.read(store.read("sample_position"), store.read("gene_position", genes)).T
-    values = np.ascontiguousarray(values)
-    # Size factors would lend a constant gene their own variation.
-    varies = ~is_constant(values)[:, None]
-    return genes, np.divide(values, store.read("size_factor"), out=values, where=varies)
-
-
-def _write_block(cohort: Cohort, store: Store, index: int) -> None:
-    genes, values = _read_block(cohort, store, index)
-    if "covariates" in store.plan["arrays"]:
-        remove_effects(values, store.read("mixture"), store.read("covariates"))
-    store.write("expression", genes, values)
-
-
-def _screen_block(cohort: Cohort, store: Store, index: int) -> None:
-    genes, values = _read_block(cohort, store, index)
-    store.write("above", genes, (values > store.plan["settings"]["min_expression"]).sum(axis=1))
-    store.write("spread", genes, np.log1p(values, out=values).var(axis=1))
+def _screen_block(scaled: Scaled, level: float, block: slice) -> np.ndarray:
+    """Each gene's samples above the level, and the variance of its log(1 + x)."""
+    values = scaled.read(block)
+    return np.stack([(values > level).sum(axis=1), np.log1p(values, out=values).var(axis=1)])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from detrem_dask.data.folder import gene_names
+from detrem_dask.data.genes import gene_names
 from detrem_dask.data.network import Network
 from detrem_dask.networks.query.evidence import weigh_evidence
 from detrem_dask.report.edge_tables import TOP_EDGES, overview, top_edges
@@ -25,7 +25,7 @@ _GENES_SHOWN = 6
 def section(comparison: Network) -> Section:
     store = comparison.store
     (baseline, other), sizes = store.labels("group"), store.read("group_size")
-    fdr, evidence = store.plan["settings"]["fdr"], weigh_evidence(comparison, TOP_EDGES)
+    fdr, evidence = store.plan.settings["fdr"], weigh_evidence(comparison, TOP_EDGES)
     power = assess_power(comparison, evidence)
     blocks: list[Block] = [
         Text(
@@ -44,7 +44,7 @@ def section(comparison: Network) -> Section:
     ]
     finding = (
         f"Between {other} and {baseline}, co-expression differs in "
-        f"{counted(comparison.tile_counts.sum(), 'gene pair')}, at a false discovery rate of "
+        f"{counted(comparison.edge_counts.sum(), 'gene pair')}, at a false discovery rate of "
         f"{100 * fdr:g}%."
     )
     cautions = power.cautions("group differences in co-expression")
@@ -80,7 +80,7 @@ def _means(comparison: Network, other: str, fdr: float) -> Block:
 
 def _gene_set(comparison: Network) -> list[Block]:
     store = comparison.store
-    if "set_p_value" not in store.plan["arrays"]:
+    if "set_p_value" not in store:
         return []
     p_values = map(probability, store.read("set_p_value"))
     return [

@@ -1,6 +1,6 @@
 """The tables that a network and a comparison share."""
 
-from detrem_dask.data.folder import gene_names
+from detrem_dask.data.genes import gene_names
 from detrem_dask.data.network import Network
 from detrem_dask.networks.query.evidence import Evidence, error_name
 from detrem_dask.report.elements import Block, Text, TextTable, number, percent, probability
@@ -12,13 +12,13 @@ TOP_EDGES = 10  # Of each type
 def overview(network: Network, power: Power, edges: str = "Edges") -> list[Block]:
     """A row for each type: its genes, its edges and its power."""
     store, columns = network.store, {}
-    if "mean_proportion" in store.plan["arrays"]:
+    if "mean_proportion" in store:
         columns["Mean share of RNA"] = list(map(percent, store.read("mean_proportion")))
-    if "estimable" in store.plan["arrays"]:
+    if "estimable" in store:
         columns["Estimable genes"] = [f"{n:,}" for n in store.read("estimable").sum(axis=1)]
-    if "threshold" in store.plan["arrays"]:
+    if "threshold" in store:
         columns["λ"] = list(map(number, store.read("threshold")))
-    columns |= {edges: [f"{n:,}" for n in network.tile_counts.sum(axis=0)], **power.columns}
+    columns |= {edges: [f"{n:,}" for n in network.edge_counts], **power.columns}
     rows = list(zip(network.cell_types, *columns.values(), power.verdicts, strict=True))
     table = TextTable(["Cell type", *columns, "Power"], rows, f"l{'r' * len(columns)}l")
     return [table, Text(power.explanation)]
@@ -38,7 +38,8 @@ def top_edges(network: Network, evidence: list[Evidence]) -> list[Block]:
     for cell_type, own in zip(network.cell_types, evidence, strict=True):
         rows = [
             [
-                *(names[edge["gene_a"]], names[edge["gene_b"]]),
+                names[edge["gene_a"]],
+                names[edge["gene_b"]],
                 *((probability if name == "q_value" else number)(edge[name]) for name in shown),
             ]
             for edge in own.strongest

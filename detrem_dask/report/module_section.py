@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from detrem_dask.data.folder import gene_names
+from detrem_dask.data.genes import gene_names
 from detrem_dask.data.network import Network
 from detrem_dask.networks.modules.module_table import is_doubtful
 from detrem_dask.report.elements import Section, Text, TextTable, counted, listed, number
@@ -63,7 +63,9 @@ def _table(modules: pd.DataFrame, names: dict[str, str], folded: str = "") -> Te
     shown = modules[modules.groupby("cell_type")["module"].rank("dense") <= _MODULES_SHOWN]
     rows = [
         [
-            *(cell_type, str(module), f"{len(own):,}"),
+            cell_type,
+            str(module),
+            f"{len(own):,}",
             f"{own['edges'].sum() / (len(own) * (len(own) - 1)):.0%}",
             number(own["connectivity"].sum() / own["edges"].sum()),
             *(_times(own["reference_level"].dropna()) for _ in levels),

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from detrem_dask.data.folder import Folder, gene_names
+from detrem_dask.data.gene_lists import listed_genes
+from detrem_dask.data.genes import gene_names
 from detrem_dask.data.network import Network
-from detrem_dask.io.matching import find_genes
-from detrem_dask.io.sheets import read_gene_list
+from detrem_dask.data.results import Results
 from detrem_dask.networks.modules.module_options import ModuleOptions
 from detrem_dask.networks.modules.module_table import module_table
 from detrem_dask.networks.query.evidence import Evidence, weigh_evidence
@@ -23,7 +23,7 @@ _HEAT_MAP_GENES = 36
 _PANELS_IN_A_ROW = 3
 
 
-def sections(folder: Folder, options: ReportCommand) -> list[Section]:
+def sections(folder: Results, options: ReportCommand) -> list[Section]:
     network = folder.network()
     evidence = weigh_evidence(network, TOP_EDGES)
     modules = module_table(folder, network, ModuleOptions.parse({}))
@@ -46,12 +46,12 @@ def sections(folder: Folder, options: ReportCommand) -> list[Section]:
 def _networks(network: Network, evidence: list[Evidence]) -> Section:
     power = assess_power(network, evidence)
     section = Section("Networks and power", cautions=power.cautions("co-expression"))
-    counts, settings = network.tile_counts.sum(axis=0), network.store.plan["settings"]
+    counts, settings = network.edge_counts, network.store.plan.settings
     finding = (
         f"{counted(counts.sum(), 'edge')} among {counted(len(network.genes), 'gene')}, in "
         f"{counted(int(np.count_nonzero(counts)), 'cell type')}"
     )
-    if "q_value" in network.values:
+    if "q_value" in network.values and "fdr" in settings:
         finding += f", at a false discovery rate of {100 * settings['fdr']:g}%"
     elif settings.get("method") == "csnet":
         section.cautions.append(
@@ -67,7 +67,7 @@ def _networks(network: Network, evidence: list[Evidence]) -> Section:
         ),
         *overview(network, power),
     ]
-    if "search_error" in network.store.plan["arrays"]:
+    if "search_error" in network.store:
         caption = (
             "The search for each type’s threshold λ, with the chosen one dashed. A curve that "
             "falls almost to λ = 1 means that an empty network does as well as any."
@@ -77,10 +77,10 @@ def _networks(network: Network, evidence: list[Evidence]) -> Section:
 
 
 def _heat_maps(
-    folder: Folder, network: Network, modules: pd.DataFrame, options: ReportCommand
+    folder: Results, network: Network, modules: pd.DataFrame, options: ReportCommand
 ) -> list[Section]:
     if options.genes is not None:
-        genes = find_genes(read_gene_list(options.genes, options), network.genes, "the network")
+        genes = listed_genes(options.genes, options, network.genes, "the network")
         subject = f"Correlations among the {len(genes):,} chosen genes"
     elif not modules.empty:
         genes = pd.Index(network.genes.ids).get_indexer(

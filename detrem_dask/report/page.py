@@ -4,7 +4,7 @@ from importlib.resources import files
 
 import jinja2
 
-from detrem_dask.data.folder import Folder
+from detrem_dask.data.results import Results
 from detrem_dask.engine.storage.fingerprints import of_values
 from detrem_dask.errors import InputError
 from detrem_dask.report import comparison_section, network_sections, proportion_sections, provenance
@@ -14,16 +14,16 @@ from detrem_dask.version import __version__
 SIGNATURE = b'<meta name="generator" content="detrem-dask">'
 
 
-def results_fingerprint(folder: Folder) -> str:
+def results_fingerprint(folder: Results) -> str:
     """A page holds this, so that one can tell which results it is of."""
     return of_values(__version__, *(store.fingerprint for store in folder.stores.values()))
 
 
-def render_page(folder: Folder, options: ReportCommand) -> bytes:
+def render_page(folder: Results, options: ReportCommand) -> bytes:
     needs = {"group": "deconvolution", "truth": "deconvolution", "genes": "network"}
     for option, kind in needs.items():
         if getattr(options, option) is not None and kind not in folder.stores:
-            raise InputError(f"--{option} needs a {kind}, and {options.folder} holds none.")
+            raise InputError(f"--{option} needs a {kind}, and {folder.name} holds none.")
     sections = [provenance.inputs(folder)]
     if store := folder.stores.get("deconvolution"):
         sections += proportion_sections.sections(store, options)
@@ -37,7 +37,7 @@ def render_page(folder: Folder, options: ReportCommand) -> bytes:
     )
     template = files("detrem_dask.report").joinpath("page.html").read_text(encoding="utf-8")
     page = environment.from_string(template).render(
-        title=folder.location.rpartition("/")[2],
+        title=(folder.folder or "Results").rpartition("/")[2],
         sections=sections,
         version=__version__,
         fingerprint=results_fingerprint(folder),

@@ -44,9 +44,9 @@ class Power:
 
 
 def assess_power(network: Network, evidence: list[Evidence]) -> Power:
-    if f"detectable_{network.values[0]}" in network.store.plan["arrays"]:
+    if f"detectable_{network.values[0]}" in network.store:
         return _by_detectable_size(network)
-    edges = network.tile_counts.sum(axis=0)
+    edges = network.edge_counts
     verdicts = [
         TOO_LITTLE if not own.firm or 2 * own.vague > count else UNKNOWN
         for own, count in zip(evidence, edges, strict=True)

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from detrem_dask.engine.storage.store import Store
+from detrem_dask.engine.storage.arrays import Arrays
 from detrem_dask.plotting import proportion_plots
 from detrem_dask.plotting.fractions import Fractions, beside_truth, read_fractions, read_groups
 from detrem_dask.report import quality_section
@@ -22,7 +22,7 @@ from detrem_dask.report.report_options import ReportCommand
 _TYPES_NAMED = 5
 
 
-def sections(store: Store, options: ReportCommand) -> list[Section]:
+def sections(store: Arrays, options: ReportCommand) -> list[Section]:
     fractions = read_fractions(store, options.fractions)
     table = fractions.table
     groups = None if options.group is None else read_groups(list(table.index), options)
@@ -43,7 +43,7 @@ def sections(store: Store, options: ReportCommand) -> list[Section]:
     return [section, quality_section.section(store)]
 
 
-def _summary(store: Store, shown: Fractions) -> list[Block]:
+def _summary(store: Arrays, shown: Fractions) -> list[Block]:
     both = {own.name: own.table for own in (read_fractions(store, k) for k in ("cell", "rna"))}
     low, high = (shown.table.quantile(level) for level in (0.05, 0.95))
     rows = [

@@ -5,47 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from detrem_dask.data.folder import Folder
-from detrem_dask.engine.storage.store import Store
+from detrem_dask.data.results import Results
+from detrem_dask.deconvolution.deconvolve_options import DECONVOLUTION_METHODS
+from detrem_dask.networks.csnet.csnet_options import CSNET_PAPER
+from detrem_dask.networks.network_options import NETWORK_METHODS
 from detrem_dask.report.elements import Block, Heading, Section, Text, TextTable, counted, listed
 
+# Of the results that have no entry in a registry
 _REFERENCES = {
-    "DeTREM": "Bulk brain tissue cell-type deconvolution with bias correction for single-nuclei "
-    "RNA sequencing data using DeTREM. O’Neill et al., BMC Bioinformatics, 2023.",
-    "MuSiC": "Bulk tissue cell type deconvolution with multi-subject single-cell expression "
-    "reference. Wang et al., Nature Communications, 2019. doi:10.1038/s41467-018-08023-x",
-    "SCDC": "SCDC: bulk gene expression deconvolution by multiple single-cell RNA sequencing "
-    "references. Dong et al., Briefings in Bioinformatics, 2021. doi:10.1093/bib/bbz166",
-    "CIBERSORT": "Robust enumeration of cell subsets from tissue expression profiles. Newman et "
-    "al., Nature Methods, 2015. doi:10.1038/nmeth.3337",
-    "CSNet": "Estimating cell-type-specific gene co-expression networks from bulk gene expression "
-    "data with an application to Alzheimer’s disease. Su et al., Journal of the American "
-    "Statistical Association, 2024. doi:10.1080/01621459.2023.2297467",
+    **CSNET_PAPER,
     "bMIND": "Bayesian estimation of cell type-specific gene expression with prior derived from "
     "single-cell data. Wang et al., Genome Research, 2021.",
     "Leiden": "From Louvain to Leiden: guaranteeing well-connected communities. Traag et al., "
     "Scientific Reports, 2019. doi:10.1038/s41598-019-41695-z",
     "WGCNA": "WGCNA: an R package for weighted correlation network analysis. Langfelder and "
     "Horvath, BMC Bioinformatics, 2008. doi:10.1186/1471-2105-9-559",
-}
-# A name in braces is a reference, or else a setting.
-_DECONVOLUTION = {
-    "detrem": "DeTREM {DeTREM}, which adds to MuSiC’s weighted non-negative least squares {MuSiC} "
-    "a penalty on genes that the two platforms measure differently",
-    "music": "MuSiC’s weighted non-negative least squares {MuSiC}",
-    "nnls": "non-negative least squares on the signature of MuSiC {MuSiC}",
-    "scdc": "SCDC with one reference {SCDC}",
-    "svr": "linear ν-support vector regression, after CIBERSORT {CIBERSORT}",
-    "robust": "a robust regression that learns each gene’s platform bias from the cohort",
-}
-_NETWORK = {
-    "calibrated": "Co-expression within each cell type was estimated by the regression of CSNet "
-    "{CSNet}. Each gene pair was judged by its own standard error under an empirical-Bayes prior, "
-    "and edges were called at a false discovery rate of {fdr}.",
-    "csnet": "Co-expression within each cell type was estimated with CSNet {CSNet}, by "
-    "{regression} least squares and SCAD thresholding {thresholding}.",
-    "bulk": "Co-expression was estimated as Pearson’s correlation over the bulk samples, with "
-    "SCAD thresholding {thresholding}.",
 }
 _PROFILES = (
     "Co-expression was estimated as the thresholded correlation of each cell type’s expression "
@@ -66,6 +40,7 @@ _REFIT = (
     "Before co-expression was estimated, the proportions were refitted to the cohort if its genes "
     "showed errors in them."
 )
+_REGISTRIES = {"deconvolution": DECONVOLUTION_METHODS, "network": NETWORK_METHODS}
 _RESULT_NAMES = {"deconvolution": "Proportions", "comparison": "Group differences"}
 
 
@@ -74,6 +49,7 @@ class _Citing(dict):
 
     def __init__(self) -> None:
         self.cited: list[str] = []
+        self.references = dict(_REFERENCES)
 
     def __missing__(self, name: str) -> str:
         if name not in self.cited:
@@ -81,11 +57,13 @@ class _Citing(dict):
         return f"[{self.cited.index(name) + 1}]"
 
 
-def inputs(folder: Folder) -> Section:
+def inputs(folder: Results) -> Section:
     rows = []
-    for kind, store in _in_order(folder).items():
-        arrays, settings = store.plan["arrays"], store.plan["settings"]
-        samples = store.shape("sample")[0] if "sample" in arrays else store.facts.get("samples")
+    for kind, store in folder.stores.items():
+        arrays, settings = store.plan.arrays, store.plan.settings
+        samples = (
+            store.shape("sample")[0] if "sample" in arrays else store.plan.attributes.get("samples")
+        )
         sizes = (
             samples,
             *(store.shape(n)[0] if n in arrays else None for n in ("gene", "cell_type")),
@@ -100,17 +78,17 @@ def inputs(folder: Folder) -> Section:
     return Section("Inputs", [*_sources(folder), TextTable(header, rows, "llrrrl"), *others])
 
 
-def _other_proportions(folder: Folder) -> list[str]:
+def _other_proportions(folder: Results) -> list[str]:
     return [
         f"The {kind} was made from other proportions than those reported here."
         for kind in folder.on_other_proportions
     ]
 
 
-def _sources(folder: Folder) -> Iterator[Block]:
+def _sources(folder: Results) -> Iterator[Block]:
     """The cohort and the reference, as far as detrem-work/ still holds them."""
     if cohort := folder.input("bulk"):
-        depths, integers = cohort.read("sample_total"), cohort.facts["is_integer"]
+        depths, integers = cohort.read("sample_total"), cohort.plan.attributes["is_integer"]
         yield Text(
             f"The cohort has {counted(len(depths), 'sample')} and "
             f"{counted(cohort.shape('gene')[0], 'gene')}. A sample’s "
@@ -118,7 +96,7 @@ def _sources(folder: Folder) -> Iterator[Block]:
             f"{depths.max():,.0f}, with a median of {np.median(depths):,.0f}."
         )
     reference = folder.input("reference")
-    if reference and reference.facts["source_kind"] == "cells":
+    if reference and reference.plan.attributes["source_kind"] == "cells":
         cells = reference.read("cells")
         by_type = zip(reference.labels("cell_type"), cells.sum(axis=0), strict=True)
         yield Text(
@@ -128,53 +106,49 @@ def _sources(folder: Folder) -> Iterator[Block]:
         )
 
 
-def methods(folder: Folder) -> Section:
+def methods(folder: Results) -> Section:
     words, sentences = _Citing(), []
-    stores = _in_order(folder)
+    stores = folder.stores
     for kind, store in stores.items():
-        settings = store.plan["settings"]
-        words.update(_wording(store))
-        sentences.append(_sentence(kind, settings).format_map(words))
+        settings = store.plan.settings
+        words.update(settings)
+        if entry := _REGISTRIES.get(kind, {}).get(settings.get("method", "")):
+            words.references |= entry.citations
+            text = (
+                entry.paragraph if isinstance(entry.paragraph, str) else entry.paragraph(store.plan)
+            )
+        elif settings.get("method") in ("bmind", "single-cell"):
+            text = _PROFILES
+        else:
+            text = _OTHERS.get(kind, "") if settings else ""
+        sentences.append(text.format_map(words))
         sentences += _adjustments(settings, _RESULT_NAMES.get(kind, kind).lower())
     sentences += _other_proportions(folder)
-    if not all(store.plan["settings"].get("keep_proportions", True) for store in stores.values()):
+    if not all(store.plan.settings.get("keep_proportions", True) for store in stores.values()):
         sentences.append(_REFIT)
     if "network" in stores:
         sentences.append(_MODULES.format_map(words))
-    versions = sorted({store.plan["package_version"] for store in stores.values()})
+    versions = sorted({store.plan.package_version for store in stores.values()})
     sentences.append(f"The analysis used detrem-dask {listed(versions)}.")
-    references = (Text(f"[{n}] {_REFERENCES[name]}") for n, name in enumerate(words.cited, 1))
+    references = (Text(f"[{n}] {words.references[name]}") for n, name in enumerate(words.cited, 1))
     return Section("Methods", [Text(" ".join(filter(None, sentences))), *references])
 
 
-def settings(folder: Folder) -> Section:
+def settings(folder: Results) -> Section:
     section = Section("Settings")
-    for kind, store in _in_order(folder).items():
+    for kind, store in folder.stores.items():
         chosen = [
             [name, ", ".join(map(str, value)) if isinstance(value, list) else str(value)]
-            for name, value in store.plan["settings"].items()
+            for name, value in store.plan.settings.items()
             if value is not None
         ]
-        given = [[name, value] for name, value in store.plan["inputs"].items() if value]
+        given = [[name, value] for name, value in store.plan.inputs.items() if value]
         section.blocks += [
             Heading(_RESULT_NAMES.get(kind, kind.capitalize())),
             Text("; ".join(f"{name} = {value}" for name, value in chosen)),
             TextTable(["Input", "Fingerprint of its content"], given, "ll", "Input fingerprints"),
         ]
     return section
-
-
-def _in_order(folder: Folder) -> dict[str, Store]:
-    first = [kind for kind in ("deconvolution", "network", "comparison") if kind in folder.stores]
-    return {kind: folder.stores[kind] for kind in (*first, *folder.stores)}
-
-
-def _sentence(kind: str, settings: dict[str, Any]) -> str:
-    if kind == "deconvolution":
-        return f"Cell-type proportions were estimated with {_DECONVOLUTION[settings['method']]}."
-    if kind == "network":
-        return _NETWORK.get(settings.get("method", ""), _PROFILES)
-    return _OTHERS.get(kind, "")
 
 
 def _adjustments(settings: dict[str, Any], result: str) -> list[str]:
@@ -184,18 +158,3 @@ def _adjustments(settings: dict[str, Any], result: str) -> list[str]:
     if donors := settings.get("donor_key"):
         steps.append(f"samples with the same {donors} were treated as one donor’s")
     return [f"For the {result}, {', and '.join(steps)}."] if steps else []
-
-
-def _wording(store: Store) -> dict[str, Any]:
-    settings = store.plan["settings"]
-    if settings.get("threshold") is not None:
-        thresholding = f"at λ = {settings['threshold']:g}"
-    elif store.plan["inputs"].get("validation_bulk"):
-        thresholding = "at the λ that agreed best with a second cohort"
-    else:
-        thresholding = "at the λ that agreed best between halves of the cohort"
-    return {
-        "fdr": settings.get("fdr"),
-        "regression": "ordinary" if settings.get("regression") == "ols" else "weighted",
-        "thresholding": thresholding,
-    }

@@ -3,7 +3,7 @@
 import numpy as np
 
 from detrem_dask.deconvolution.fits import CONVERGED
-from detrem_dask.engine.storage.store import Store
+from detrem_dask.engine.storage.arrays import Arrays
 from detrem_dask.plotting import quality_plots
 from detrem_dask.report.elements import (
     Block,
@@ -22,7 +22,7 @@ _SAMPLES_SHOWN = 200
 _OFTEN_ZERO = 0.25
 
 
-def section(store: Store) -> Section:
+def section(store: Arrays) -> Section:
     result = Section("Quality checks")
     _check_samples(store, result)
     result.blocks += [Heading("By cell type"), *_by_type(store)]
@@ -40,7 +40,7 @@ def section(store: Store) -> Section:
     return result
 
 
-def _check_samples(store: Store, result: Section) -> None:
+def _check_samples(store: Arrays, result: Section) -> None:
     samples = store.labels("sample")
     scores, status, is_outlier = map(store.read, ("fit_score", "status", "outlier"))
     flagged = np.flatnonzero(is_outlier | (status != CONVERGED))
@@ -69,8 +69,8 @@ def _check_samples(store: Store, result: Section) -> None:
         )
 
 
-def _by_type(store: Store) -> list[Block]:
-    arrays, notes = store.plan["arrays"], []
+def _by_type(store: Arrays) -> list[Block]:
+    arrays, notes = store.plan.arrays, []
     columns = {"Samples estimated at 0": list(map(percent, store.read("zero_share")))}
     if "rna_fraction_lower" in arrays:
         width = store.read("rna_fraction_upper") - store.read("rna_fraction_lower")

@@ -3,8 +3,9 @@
 import logging
 from typing import Any
 
-from detrem_dask.data.folder import open_folder
+from detrem_dask.data.results import open_results
 from detrem_dask.engine.storage import files
+from detrem_dask.engine.storage.outputs import creating
 from detrem_dask.report.page import SIGNATURE, render_page, results_fingerprint
 from detrem_dask.report.report_options import ReportCommand
 
@@ -15,10 +16,12 @@ NAME = "report.html"
 
 def report(options: ReportCommand) -> str:
     """Returns where the page is. It takes the place of an earlier report, and of nothing else."""
-    folder = open_folder(options.folder)
-    out = options.out or files.join(folder.location, NAME)
-    is_a_report = SIGNATURE in (files.read(files.resolve(out)) or b"")
-    with files.creating(out, overwrite=options.overwrite or is_a_report) as path:
+    folder = open_results(options.folder)
+    out = options.out or files.join(folder.folder or files.resolve("."), NAME)
+    # Datasets have no folder of their own, so a report that is there may be another study's.
+    mark = SIGNATURE if folder.folder or options.out else results_fingerprint(folder).encode()
+    is_a_report = mark in (files.read(files.resolve(out)) or b"")
+    with creating(out, overwrite=options.overwrite or is_a_report) as path:
         path.write_bytes(render_page(folder, options))
     logger.info("Wrote %s", out)
     return out
@@ -30,8 +33,8 @@ def write_report_for(folder: str, **options: Any) -> None:
     Without options, a page of the same results is kept, with whatever a user added to it.
     """
     try:
-        results = open_folder(folder)
-        page = files.read(files.join(results.location, NAME)) or b""
+        results = open_results(folder)
+        page = files.read(files.join(folder, NAME)) or b""
         if options or results_fingerprint(results).encode() not in page:
             report(ReportCommand.parse({"folder": folder, **options}))
     except Exception as error:

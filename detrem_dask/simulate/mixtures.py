@@ -8,7 +8,7 @@ import numpy as np
 from detrem_dask.errors import InputError, some
 from detrem_dask.simulate.simulated_cohort import SimulatedCohort
 from detrem_dask.simulate.streams import stream
-from detrem_dask.simulate.type_means import TypeProfiles, typical_abundance
+from detrem_dask.simulate.type_means import TypeMeans, typical_abundance
 
 Ranges = Mapping[str, tuple[float, float]]
 
@@ -36,7 +36,7 @@ class Mixtures(SimulatedCohort):
 
 
 def mixtures(
-    profiles: TypeProfiles, samples: int, seed: int, ranges: Ranges | None = None
+    profiles: TypeMeans, samples: int, seed: int, ranges: Ranges | None = None
 ) -> Mixtures:
     """Proportions are uniform within `ranges`; the one type that has no range takes the rest."""
     types = profiles.cell_types

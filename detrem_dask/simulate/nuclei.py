@@ -10,7 +10,7 @@ import scipy.sparse as sp
 
 from detrem_dask.engine.blocks import block_count, block_slice
 from detrem_dask.simulate.streams import stream
-from detrem_dask.simulate.type_means import TypeProfiles, numbered, typical_abundance
+from detrem_dask.simulate.type_means import TypeMeans, numbered, typical_abundance
 
 # Standard deviations on the log scale
 _SUBJECT_SPREAD = 0.25  # Of a gene's level in a type, between subjects
@@ -21,7 +21,7 @@ BLOCK_READS = 2_000_000
 
 @dataclass(frozen=True)
 class Nuclei:
-    profiles: TypeProfiles
+    profiles: TypeMeans
     subject: np.ndarray  # (cell,), as are the next two
     cell_type: np.ndarray
     reads: np.ndarray
@@ -83,7 +83,7 @@ class Nuclei:
                 matrix.append(block)
 
 
-def nuclei(profiles: TypeProfiles, cells: int, subjects: int, reads: int, seed: int) -> Nuclei:
+def nuclei(profiles: TypeMeans, cells: int, subjects: int, reads: int, seed: int) -> Nuclei:
     """Subjects are of equal size, and each has every type, in proportions of its own."""
     generator = stream(seed, "cells")
     types = len(profiles.cell_types)

@@ -8,7 +8,7 @@ from detrem_dask.errors import InputError
 from detrem_dask.simulate.simulated_cohort import SimulatedCohort
 from detrem_dask.simulate.streams import stream
 from detrem_dask.simulate.truth import FactorNetworks, TrueNetworks
-from detrem_dask.simulate.type_means import TypeProfiles, numbered, typical_abundance
+from detrem_dask.simulate.type_means import TypeMeans, numbered, typical_abundance
 
 GROUPS = ("control", "case")
 _CONCENTRATION = 20
@@ -96,7 +96,7 @@ class RealisticCohort(SimulatedCohort):
 
 
 def realistic_cohort(
-    profiles: TypeProfiles,
+    profiles: TypeMeans,
     samples: int,
     seed: int,
     *,
@@ -135,7 +135,10 @@ def realistic_cohort(
     proportions /= proportions.sum(axis=1, keepdims=True)
 
     return RealisticCohort(
-        *(profiles.genes, profiles.cell_types, proportions, seed),
+        profiles.genes,
+        profiles.cell_types,
+        proportions,
+        seed,
         mean=reads * profiles.shares,
         spread=np.tile(stream(seed, "spreads").uniform(*_SPREADS, genes), (types, 1)),
         module=module,
@@ -151,7 +154,7 @@ def realistic_cohort(
     )
 
 
-def _choose_genes(profiles: TypeProfiles, count: int, seed: int) -> np.ndarray:
+def _choose_genes(profiles: TypeMeans, count: int, seed: int) -> np.ndarray:
     """At random from the better-expressed half, or the best expressed if that is too few."""
     level = typical_abundance(len(profiles.shares)) @ profiles.shares
     if count > len(level):

@@ -1,9 +1,7 @@
 """The `simulate` commands."""
 
 import logging
-import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,15 +10,17 @@ from detrem_dask.data.cell_types import choose_types, sum_genes
 from detrem_dask.data.cohort import Cohort
 from detrem_dask.data.genes import read_genes
 from detrem_dask.data.ingest import load_cohort, turn_if_transposed
+from detrem_dask.data.input_options import TypeOptions
 from detrem_dask.data.reference import load_reference
-from detrem_dask.deconvolution.deconvolve_options import TypeOptions
 from detrem_dask.engine import progress
-from detrem_dask.engine.job import Job, open_job
-from detrem_dask.engine.resources import size
-from detrem_dask.engine.runner import Runner, open_runner
+from detrem_dask.engine.job import Job, open_job, open_scratch_job
+from detrem_dask.engine.runner import Runner
+from detrem_dask.engine.stage_plans import Blocks
 from detrem_dask.engine.storage import files
 from detrem_dask.engine.storage.fingerprints import Recipe
+from detrem_dask.engine.storage.outputs import creating
 from detrem_dask.engine.storage.store import Store
+from detrem_dask.engine.threads import Batch
 from detrem_dask.errors import InputError
 from detrem_dask.io.matching import match_genes
 from detrem_dask.options import Options
@@ -45,7 +45,7 @@ from detrem_dask.simulate.simulate_options import (
 )
 from detrem_dask.simulate.simulated_cohort import SimulatedCohort
 from detrem_dask.simulate.type_means import (
-    TypeProfiles,
+    TypeMeans,
     gamma_bias,
     pooled_profiles,
     synthetic_profiles,
@@ -61,7 +61,8 @@ def simulate_bulk(options: SimulateBulkCommand) -> Store | None:
     with open_job(options) as job:
         profiles, inputs = _profiles(job, options)
         simulation = mixtures(profiles, options.sample_count, options.seed, ranges)
-        return _write(job, simulation, options, inputs, MixtureOptions)
+        _write(job, simulation, options, inputs, MixtureOptions)
+    return job.result(truth_store.COHORT)
 
 
 def simulate_network(options: SimulateNetworkCommand) -> Store | None:
@@ -76,7 +77,8 @@ def simulate_network(options: SimulateNetworkCommand) -> Store | None:
         else:
             inputs = {}
             simulation = chain_cohort(options.design, samples, genes or PAPER_GENES, seed)
-        return _write(job, simulation, options, inputs, DesignOptions, RealisticOptions)
+        _write(job, simulation, options, inputs, DesignOptions, RealisticOptions)
+    return job.result(truth_store.COHORT)
 
 
 def simulate_reference(options: SimulateReferenceCommand) -> None:
@@ -84,27 +86,19 @@ def simulate_reference(options: SimulateReferenceCommand) -> None:
         raise InputError("--out must name an .h5ad file, such as reference.h5ad.")
     out = files.resolve(options.out)
     recipe = Recipe.of("nuclei", options, NucleiOptions, SyntheticOptions)
-    if files.exists(out) and not options.overwrite:
-        if _fingerprint_of(out) != recipe.fingerprint:
-            raise InputError(f"{options.out} exists. Pass --overwrite to replace it.")
+    if not options.overwrite and _fingerprint_of(out) == recipe.fingerprint:
         logger.info("%s already holds this reference", options.out)
         return
-    cells = nuclei(
-        _synthetic(options),
-        *(options.cell_count, options.subject_count, options.reads_per_cell, options.seed),
-    )
-    # Batch jobs read this folder, so it is beside the output where that is on a disk.
-    beside = None if files.is_remote(out) or not options.cluster else Path(out).parent
-    with tempfile.TemporaryDirectory(dir=beside) as folder, open_runner(options, folder) as runner:
-        runner.capacity.require(40 * BLOCK_READS, "Simulation", "")
-        if options.dry_run:
-            disk = size(8 * np.minimum(cells.reads, len(cells.profiles.genes)).sum())
-            print(f"Simulation: {cells.blocks:,} blocks of nuclei; disk at most {disk}")
-            return
-        with files.replacing(out) as path:
-            notes = {"simulation": {"fingerprint": recipe.fingerprint, **recipe.settings}}
-            cells.write_h5ad(path, _blocks_in_order(runner, cells), notes)
-    logger.info("Wrote %s nuclei to %s", f"{options.cell_count:,}", options.out)
+    writing = creating(options.out, overwrite=options.overwrite)
+    sizes = options.cell_count, options.subject_count, options.reads_per_cell
+    cells = nuclei(_synthetic(options), *sizes, options.seed)
+    disk = 8 * np.minimum(cells.reads, len(cells.profiles.genes)).sum()
+    with open_scratch_job(options, out.rpartition("/")[0]) as job:
+        if job.admit([Blocks("Simulation", disk, fixed_bytes=40 * BLOCK_READS)]):
+            with writing as path:
+                notes = {"simulation": {"fingerprint": recipe.fingerprint, **recipe.settings}}
+                cells.write_h5ad(path, _blocks_in_order(job.runner, cells), notes)
+            logger.info(f"Wrote {options.cell_count:,} nuclei to {options.out}")
 
 
 def _blocks_in_order(runner: Runner, cells: Nuclei) -> Iterator[Any]:
@@ -114,7 +108,7 @@ def _blocks_in_order(runner: Runner, cells: Nuclei) -> Iterator[Any]:
         for start in range(0, cells.blocks, wave):
             blocks = range(start, min(start + wave, cells.blocks))
             drawn: dict[int, Any] = {}
-            runner.scheduler.map(cells.counts, blocks, drawn.__setitem__)
+            runner.scheduler.map(Batch("nuclei", cells.counts, blocks), drawn.__setitem__)
             for block in blocks:
                 yield drawn.pop(block)
                 advance()
@@ -131,12 +125,12 @@ def _fingerprint_of(location: str) -> str | None:
         return None
 
 
-def _synthetic(options: SyntheticOptions) -> TypeProfiles:
+def _synthetic(options: SyntheticOptions) -> TypeMeans:
     genes = options.gene_count or SYNTHETIC_GENES
     return synthetic_profiles(genes, options.type_count, options.seed)
 
 
-def _profiles(job: Job, options: SimulateCohortCommand) -> tuple[TypeProfiles, Inputs]:
+def _profiles(job: Job, options: SimulateCohortCommand) -> tuple[TypeMeans, Inputs]:
     """The types' profiles as the bulk platform sees them, and the fingerprints behind them."""
     inputs: Inputs = {}
     if options.reference is None:
@@ -172,16 +166,11 @@ def _write(
     options: SimulateCohortCommand,
     inputs: Inputs,
     *groups: type[Options],
-) -> Store | None:
+) -> None:
     groups = (CohortOptions, SyntheticOptions, TypeOptions, *groups)
-    cohort = truth_store.write_simulation(
-        job, simulation, Recipe.of("cohort", options, *groups, **inputs)
+    logger.info(
+        f"Simulating {options.sample_count:,} samples × {len(simulation.genes):,} genes of "
+        f"{', '.join(simulation.cell_types)}. {options.out} gets {truth_store.COHORT}, "
+        f"{truth_store.PROPORTIONS}, {truth_store.SHEET} and {truth_store.TRUTH}."
     )
-    if cohort is not None:
-        logger.info(
-            "Simulated %s samples × %s genes of %s. %s holds %s",
-            *(f"{options.sample_count:,}", f"{len(simulation.genes):,}"),
-            *(", ".join(simulation.cell_types), options.out),
-            f"{truth_store.COHORT}, {truth_store.PROPORTIONS}, {truth_store.SHEET} and {truth_store.TRUTH}",
-        )
-    return cohort
+    truth_store.write_simulation(job, simulation, Recipe.of("cohort", options, *groups, **inputs))

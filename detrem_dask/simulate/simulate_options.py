@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from detrem_dask.deconvolution.deconvolve_options import TypeOptions
+from detrem_dask.data.input_options import TypeOptions
 from detrem_dask.engine.compute_options import ComputeOptions
 from detrem_dask.io.reading_options import BulkOptions, ReferenceOptions
 from detrem_dask.limits import LIMITS
@@ -110,10 +110,8 @@ class RealisticOptions(Options):
 class SimulateNetworkCommand(DesignOptions, RealisticOptions, SimulateCohortCommand):
     @model_validator(mode="after")
     def _fit_the_design(self) -> Self:
-        self.only_for(
-            *("--design realistic", self.design == "realistic"),
-            *("reference", "type_count", "bias", *RealisticOptions.model_fields),
-        )
+        own = "reference", "type_count", "bias", *RealisticOptions.model_fields
+        self.only_for("--design realistic", self.design == "realistic", *own)
         self.only_for("two or more --batches", self.batches > 1, "batch_spread")
         self.only_for("--two-groups", self.two_groups, "group_shift", "lost_modules")
         if max(self.outlier_samples, self.pure_samples) > self.sample_count:

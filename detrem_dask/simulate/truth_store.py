@@ -1,19 +1,22 @@
 """A simulated cohort and its truth, into stores and back."""
 
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from functools import partial
 
 import numpy as np
 
-from detrem_dask.data.cohort import CHUNKS, begin_cohort
-from detrem_dask.engine.blocks import block_count, block_slice
+from detrem_dask.data.cohort import begin_cohort, cohort_plan
+from detrem_dask.data.network import Network
 from detrem_dask.engine.job import Job
+from detrem_dask.engine.stage import SAVED, Stage
+from detrem_dask.engine.storage.arrays import Arrays
 from detrem_dask.engine.storage.fingerprints import Recipe
 from detrem_dask.engine.storage.store import Store, Variable
+from detrem_dask.errors import InputError
 from detrem_dask.io.tsv import matrix_tsv, tsv
 from detrem_dask.labels import Genes
 from detrem_dask.simulate.simulated_cohort import STREAM_SAMPLES, SimulatedCohort
-from detrem_dask.simulate.truth import ChainNetworks, FactorNetworks, TrueNetworks
+from detrem_dask.simulate.truth import ChainNetworks, FactorNetworks
 
 COHORT, TRUTH = "cohort.zarr", "truth.zarr"
 PROPORTIONS, SHEET = "true_rna_fractions.tsv", "samples.tsv"
@@ -27,65 +30,55 @@ _NETWORK_ARRAYS = {
 }
 
 
-def write_simulation(job: Job, simulation: SimulatedCohort, recipe: Recipe) -> Store | None:
-    """Publish the cohort, which is returned, and its truth."""
-    cohort = job.workspace.result(recipe, COHORT)
-    truth_recipe = Recipe("truth", recipe.settings, recipe.inputs)
-    truth = job.workspace.result(truth_recipe, TRUTH, (PROPORTIONS, SHEET))
-    samples, genes = simulation.samples, len(simulation.genes)
-    chunks = block_count(len(samples), CHUNKS["sample"])
-    job.budget(
-        *(cohort, "Simulation", f"{chunks:,} chunks of {CHUNKS['sample']} samples"),
-        memory=8 * genes * (2 * CHUNKS["sample"] + 8 * STREAM_SAMPLES),
-        disk=8 * genes * len(samples),
-    )
-    if job.dry_run:
-        return None
-    begin_cohort(
-        *(cohort, Genes(simulation.genes), samples, {"draw": chunks, "sum": 1}),
-        content=recipe.fingerprint,
-        is_integer=simulation.is_integer,
-    )
-    job.runner.run(cohort, "draw", partial(_draw_chunk, simulation), "Simulation")
-    job.runner.run(cohort, "sum", _sum_chunks, "Totals", here=True)
-    _write_truth(truth, simulation)
-    sheet = simulation.sample_sheet()
+def write_simulation(job: Job, simulation: SimulatedCohort, recipe: Recipe) -> None:
+    """Publish the cohort and its truth."""
+    samples, genes, sheet = simulation.samples, len(simulation.genes), simulation.sample_sheet()
+    plan = cohort_plan("Simulation", len(samples), genes, "sample", 2 * 8 * genes)
+    plan = replace(plan, fixed_bytes=64 * genes * STREAM_SAMPLES)
+
+    def draw(store: Store) -> None:
+        stage, is_integer = Stage(job, store, plan), simulation.is_integer
+        labels = Genes(simulation.genes), samples
+        begin_cohort(stage, *labels, content=recipe.fingerprint, is_integer=is_integer)
+        stage.map_blocks(partial(_draw_chunk, simulation), "draw")
+        stage.run("totals", partial(_write_totals, stage.total("draw")), here=True)
+
+    types, proportions = simulation.cell_types, simulation.proportions
     tables = {
-        PROPORTIONS: matrix_tsv("sample", samples, simulation.cell_types, simulation.proportions),
-        SHEET: tsv(["sample", *sheet], zip(samples, *sheet.values(), strict=True)),
+        PROPORTIONS: lambda _: matrix_tsv("sample", samples, types, proportions),
+        SHEET: lambda _: tsv(["sample", *sheet], zip(samples, *sheet.values(), strict=True)),
     }
-    job.publish(truth, tables)
-    job.publish(cohort)
-    return Store(f"{job.out}/{COHORT}")
+    job.workspace.result(recipe, COHORT)  # Refuses before either is written
+    job.produce(replace(recipe, kind="truth"), TRUTH, [], partial(_write_truth, simulation), tables)
+    job.produce(recipe, COHORT, [plan], draw)
 
 
-def has_networks(truth: Store) -> bool:
-    return "module" in truth.plan["arrays"]
+class TrueNetwork(Network):
+    """One group's networks in a simulation's truth."""
+
+    def __init__(self, truth: Arrays, group: str) -> None:
+        super().__init__(truth)
+        if group not in (groups := truth.labels("group")):
+            raise InputError(f"--group is {group}, but {truth.location} has one group only.")
+        form = FactorNetworks if "slope" in truth else ChainNetworks
+        self.truth = form(*(truth.read(field.name, groups.index(group)) for field in fields(form)))
+
+    def block(
+        self, value: str, cell_type: int, rows: np.ndarray, columns: np.ndarray
+    ) -> np.ndarray:
+        return self.truth.tile(cell_type, rows, columns)
 
 
-def read_networks(truth: Store, group: int) -> TrueNetworks:
-    form = FactorNetworks if "slope" in truth.plan["arrays"] else ChainNetworks
-    return form(*(truth.read(field.name, group) for field in fields(form)))
+def _draw_chunk(simulation: SimulatedCohort, samples: slice) -> dict[str, np.ndarray]:
+    values = simulation.expression(samples)
+    return {"expression": values, "sample_total": values.sum(axis=1), SAVED: values.sum(axis=0)}
 
 
-def _draw_chunk(simulation: SimulatedCohort, store: Store, index: int) -> None:
-    samples = block_slice(index, len(simulation.proportions), CHUNKS["sample"])
-    expression = simulation.expression(samples)
-    store.write("expression", samples, expression)
-    store.save("draw", index, np.concatenate([expression.sum(axis=0), expression.sum(axis=1)]))
+def _write_totals(totals: np.ndarray, store: Store, _: int) -> None:
+    store.write("gene_total", ..., totals)
 
 
-def _sum_chunks(store: Store, _: int) -> None:
-    by_gene, by_sample = np.zeros(store.shape("gene")), []
-    for index in range(store.plan["steps"]["draw"]):
-        totals = store.load("draw", index)
-        by_gene += totals[: len(by_gene)]
-        by_sample += totals[len(by_gene) :].tolist()
-    store.write("gene_total", ..., by_gene)
-    store.write("sample_total", ..., np.array(by_sample))
-
-
-def _write_truth(store: Store, simulation: SimulatedCohort) -> None:
+def _write_truth(simulation: SimulatedCohort, store: Store) -> None:
     labels: dict[str, list[str] | int] = {
         "sample": simulation.samples,
         "cell_type": simulation.cell_types,
@@ -102,4 +95,4 @@ def _write_truth(store: Store, simulation: SimulatedCohort) -> None:
         for name in by_group[0]:
             values = np.stack([arrays[name] for arrays in by_group])
             variables[name] = Variable(*_NETWORK_ARRAYS[name], str(values.dtype), values=values)
-    store.begin(labels=labels, variables=variables, steps={})
+    store.begin(labels, variables)

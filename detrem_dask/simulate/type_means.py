@@ -15,7 +15,7 @@ _CORTEX_ABUNDANCE = (0.48, 0.21, 0.18, 0.08, 0.05)
 
 
 @dataclass(frozen=True)
-class TypeProfiles:
+class TypeMeans:
     """Cell types are in order of falling abundance."""
 
     genes: list[str]
@@ -44,15 +44,15 @@ def typical_abundance(types: int) -> np.ndarray:
 
 def pooled_profiles(
     genes: Sequence[str], cell_types: Sequence[str], totals: np.ndarray, cells: np.ndarray
-) -> TypeProfiles:
+) -> TypeMeans:
     """From a reference's counts (cell_type, gene) and cells (cell_type,), summed over subjects."""
     order = np.argsort(-cells, kind="stable")
     names = [cell_types[k] for k in order]
-    profiles = TypeProfiles(list(genes), names, _normalised(totals[order], names))
+    profiles = TypeMeans(list(genes), names, _normalised(totals[order], names))
     return profiles.subset(np.flatnonzero(totals.any(axis=0)))
 
 
-def synthetic_profiles(genes: int, types: int, seed: int) -> TypeProfiles:
+def synthetic_profiles(genes: int, types: int, seed: int) -> TypeMeans:
     """Log-normal levels that differ moderately between types; a tenth of the genes are markers."""
     generator = stream(seed, "profiles")
     level = generator.normal(0, 1.5, genes) + generator.normal(0, 0.8, (types, genes))
@@ -61,7 +61,7 @@ def synthetic_profiles(genes: int, types: int, seed: int) -> TypeProfiles:
     level[:, markers] += 1 - contrast
     level[np.arange(len(markers)) % types, markers] += contrast
     names = numbered("type", types)
-    return TypeProfiles(numbered("gene", genes), names, _normalised(np.exp(level), names))
+    return TypeMeans(numbered("gene", genes), names, _normalised(np.exp(level), names))
 
 
 def gamma_bias(name: str, genes: int, seed: int) -> np.ndarray:

@@ -11,9 +11,16 @@ from detrem_dask.networks.network_options import NetworkCommand
 from detrem_dask.options import Options, suggest
 from detrem_dask.workflow.run_options import SHARED_GROUPS
 
-_SECTIONS: dict[str, type[Options]] = {"deconvolve": DeconvolveCommand, "network": NetworkCommand}
-_TAKEN = {name: section for section, group in _SECTIONS.items() for name in group.model_fields}
+_COMMANDS: dict[str, type[Options]] = {"deconvolve": DeconvolveCommand, "network": NetworkCommand}
 _SHARED = {name for group in SHARED_GROUPS for name in group.model_fields}
+
+
+def _sections() -> dict[str, type[Options]]:
+    return {name: command.complete() for name, command in _COMMANDS.items()}
+
+
+def _taken() -> dict[str, str]:
+    return {name: section for section, group in _sections().items() for name in group.model_fields}
 
 
 def read_config(
@@ -22,14 +29,14 @@ def read_config(
     """A config that gives its own proportions and no reference has no deconvolution."""
     content = _read_toml(path)
     folder = Path(path).expanduser().parent
-    given: dict[str, dict[str, Any]] = {section: {} for section in _SECTIONS}
+    given: dict[str, dict[str, Any]] = {section: {} for section in _sections()}
     for key, value in content.items():
         if key == "scheduler" and isinstance(value, str) and (folder / value).is_file():
             value = str(folder / value)
-        if key not in _SECTIONS:
+        if key not in _sections():
             for section in _sections_taking(key, path):
                 given[section][key] = value
-    for section, options in _SECTIONS.items():
+    for section, options in _sections().items():
         table = content.get(section, {})
         if not isinstance(table, dict):
             raise InputError(f"{path}: {section} must be a table, [{section}].")
@@ -41,7 +48,7 @@ def read_config(
         } | {key: value for key, value in overrides.items() if key in options.model_fields}
     try:
         network = NetworkCommand.parse(given["network"])
-        needs_none = network.proportions is not None or network.method == "bulk"
+        needs_none = network.proportions is not None or not network.needs_proportions
         if needs_none and "reference" not in given["deconvolve"]:
             return None, network
         return DeconvolveCommand.parse(given["deconvolve"]), network
@@ -61,10 +68,10 @@ def _read_toml(path: str) -> dict[str, Any]:
 
 
 def _sections_taking(key: str, path: str) -> list[str]:
-    sections = [name for name, options in _SECTIONS.items() if key in options.model_fields]
+    sections = [name for name, options in _sections().items() if key in options.model_fields]
     if not sections:
         raise InputError(
-            f"{path} has the unknown key {key!r}.{suggest(key, [*_TAKEN, *_SECTIONS])}"
+            f"{path} has the unknown key {key!r}.{suggest(key, [*_taken(), *_sections()])}"
         )
     if len(sections) > 1 and key not in _SHARED:
         raise InputError(f"{path}: put {key!r} under [deconvolve] or [network].")
@@ -72,11 +79,11 @@ def _sections_taking(key: str, path: str) -> list[str]:
 
 
 def _check_place(key: str, section: str, path: str) -> None:
-    known = list(_SECTIONS[section].model_fields)
+    known = list(_sections()[section].model_fields)
     if key in _SHARED:
         raise InputError(f"{path}: move {key!r} from [{section}] to the top, above every table.")
     if key not in known:
-        remedy = f" It belongs under [{_TAKEN[key]}]." if key in _TAKEN else suggest(key, known)
+        remedy = f" It belongs under [{_taken()[key]}]." if key in _taken() else suggest(key, known)
         raise InputError(f"{path} has the unknown key {key!r} under [{section}].{remedy}")
 
 

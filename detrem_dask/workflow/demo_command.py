@@ -10,13 +10,15 @@ import pandas as pd
 
 from detrem_dask.engine.compute_options import ComputeOptions
 from detrem_dask.engine.storage import files
+from detrem_dask.engine.storage.outputs import require_free
 from detrem_dask.engine.storage.store import Store
 from detrem_dask.errors import InputError
 from detrem_dask.evaluation.evaluate_command import score
 from detrem_dask.evaluation.evaluate_options import EvaluateCommand
 from detrem_dask.evaluation.proportion_scores import POOLED
+from detrem_dask.networks.calibrated.calibrated_options import CalibratedOptions
 from detrem_dask.networks.network_command import network
-from detrem_dask.networks.network_options import CalibratedOptions, NetworkCommand
+from detrem_dask.networks.network_options import NetworkCommand
 from detrem_dask.report.report_command import NAME as REPORT
 from detrem_dask.report.report_command import write_report_for
 from detrem_dask.simulate.simulate_commands import simulate_network, simulate_reference
@@ -55,23 +57,21 @@ def demo(options: DemoCommand) -> dict[str, Store]:
     if options.out is None:
         raise InputError("--out is required.")
     out, compute = files.resolve(options.out), options.settings(ComputeOptions)
-    config = files.join(out, _CONFIG_NAME)
-    if not options.overwrite and files.read(config) not in (None, _CONFIG):
-        raise InputError(f"{config} is not the demo's. Choose another --out, or pass --overwrite.")
+    config, inputs = files.join(out, _CONFIG_NAME), files.join(out, _INPUTS)
+    if files.read(config) != _CONFIG:
+        require_free(config, overwrite=options.overwrite)
+    logger.info("== Simulating a cohort and a single-nucleus reference")
+    study = _simulate(options, inputs, compute)
+    if options.dry_run:
+        print("Then `run` on these inputs, and `network --method csnet`.")
+        return {}
+    files.write(config, _CONFIG)
     with tempfile.TemporaryDirectory(prefix="detrem-") as temporary:
-        logger.info("== Simulating a cohort and a single-nucleus reference")
-        # A dry run plans on a study that it throws away.
-        inputs = files.join(temporary if options.dry_run else out, _INPUTS)
-        study = _simulate(options, inputs, {} if options.dry_run else compute)
-        if not options.dry_run:
-            files.write(config, _CONFIG)
         logger.info("\n== Estimating proportions with DeTREM, then the calibrated networks")
         # `run` reads a local file, and `out` may be on an object store.
         local = Path(temporary, _CONFIG_NAME)
         local.write_bytes(_CONFIG)
         results = run(RunCommand.parse(compute | study | {"config": local, "report": False}))
-    if options.dry_run:
-        return results
     write_report_for(out, truth=inputs)
     logger.info("\n== Estimating the networks again with CSNet, the published method")
     csnet = files.join(out, _CSNET)

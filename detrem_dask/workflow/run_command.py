@@ -1,7 +1,11 @@
 """`run`: deconvolution, then the network on its RNA fractions, then the report."""
 
-from detrem_dask.deconvolution.deconvolve_command import plan_deconvolution
-from detrem_dask.deconvolution.fit_summary import run_fits
+from typing import Any
+
+import numpy as np
+
+from detrem_dask.deconvolution.deconvolve_command import estimate_proportions
+from detrem_dask.deconvolution.deconvolver import Task
 from detrem_dask.engine.job import open_job
 from detrem_dask.engine.storage.store import Store
 from detrem_dask.networks.network_command import estimate_network
@@ -16,10 +20,11 @@ def run(options: RunCommand) -> dict[str, Store]:
     with open_job(network) as job:
         cohort = None
         if deconvolution is not None:
-            cohort, store = plan_deconvolution(job, deconvolution)
-            store = run_fits(job, store, cohort)
-            if network.proportions is None and network.method != "bulk":
-                network = network.model_copy(update={"proportions": store.location})
+            task, store = estimate_proportions(job, deconvolution)
+            cohort = task.cohort
+            if network.proportions is None and network.needs_proportions:
+                proportions = store.location if store else _stand_in(task)
+                network = network.model_copy(update={"proportions": proportions})
         estimate_network(job, load_design(job, network, cohort), network)
     if options.report and not job.dry_run:
         from detrem_dask.report.report_command import write_report_for
@@ -28,3 +33,12 @@ def run(options: RunCommand) -> dict[str, Store]:
     kinds = ("network",) if deconvolution is None else ("deconvolution", "network")
     results = {kind: job.result(f"{kind}.zarr") for kind in kinds}
     return {kind: store for kind, store in results.items() if store is not None}
+
+
+def _stand_in(task: Task) -> Any:
+    """Proportions of the right shape, on which a dry run checks and plans the network."""
+    import pandas as pd
+
+    samples, types = task.cohort.samples, task.problem.types.names
+    shares = np.random.default_rng(0).dirichlet(np.ones(len(types)), len(samples))
+    return pd.DataFrame(shares, samples, types)

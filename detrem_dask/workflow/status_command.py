@@ -1,31 +1,37 @@
 """`status`."""
 
-from detrem_dask.data.folder import warn_of_other_proportions
+from typing import TYPE_CHECKING, Any, cast
+
+from detrem_dask.data.input_options import FolderInput
+from detrem_dask.data.results import find_results, warn_of_other_proportions
 from detrem_dask.engine.runner import Runner
 from detrem_dask.engine.storage import files
+from detrem_dask.engine.storage.arrays import Arrays
 from detrem_dask.engine.storage.chunks import REPAIR
 from detrem_dask.engine.storage.store import MARKER, SETUP, Store
 from detrem_dask.engine.storage.workspace import WORK, is_unfinished, result_stores, work_stores
 from detrem_dask.engine.threads import Threads
 from detrem_dask.errors import DamagedStoreError, InputError, RunError
-from detrem_dask.networks.query.edge_options import FolderInput
+
+if TYPE_CHECKING:
+    from detrem_dask.data.held import HeldArrays
 
 _FAULTS_SHOWN = 20
 
 
 def status(options: FolderInput) -> None:
     """Print every store's state, and raise unless all is finished and intact."""
+    if not isinstance(options.folder, str) or not _is_a_folder(options.folder):
+        return _show_held(options.folder)
     location = files.resolve(options.folder)
     results, work = result_stores(location), work_stores(location)
     is_open = is_unfinished(location)
-    if not (results or work or is_open):
-        raise InputError(f"{options.folder} holds nothing that detrem-dask wrote.")
     threads = Threads(None)
     runner, faults = Runner(threads, threads), 0
     for name, store in results.items():
         faults += _show(name or options.folder, store, runner, is_result=True)
     for name, store in work.items():
-        if store.plan:
+        if store.has_begun:
             faults += _show(f"{WORK}/{name}", store, runner, is_result=False)
     if faults:
         raise DamagedStoreError(
@@ -36,23 +42,42 @@ def status(options: FolderInput) -> None:
             f"{options.folder} is not finished. Unless its command is still running, run it again."
         )
     warn_of_other_proportions(location)
-    print("Finished, and every chunk is intact.")
+    return print("Finished, and every chunk is intact.")
+
+
+def _is_a_folder(named: str) -> bool:
+    location = files.resolve(named)
+    return bool(result_stores(location) or work_stores(location) or is_unfinished(location))
+
+
+def _show_held(source: Any) -> None:
+    """A Dataset has no records to check, but a lazy one raises as it is read."""
+    if (results := find_results(source)) is None:
+        raise InputError(f"{source} holds nothing that detrem-dask wrote.")
+    for kind, store in results.stores.items():
+        print(f"{kind}: finished")
+        _show_settings(store)
+        for variable in cast("HeldArrays", store).dataset.data_vars.values():
+            variable.isnull().any().compute()
+
+
+def _show_settings(store: Arrays) -> None:
+    print(f"  made by version {store.plan.package_version}")
+    for setting, value in store.plan.settings.items():
+        if value is not None:
+            print(f"  {setting} = {value}")
 
 
 def _show(name: str, store: Store, runner: Runner, *, is_result: bool) -> int:
     """Returns the number of faults."""
-    if not store.plan:
+    if not store.has_begun:
         print(f"{name}: its plan is missing or damaged")
         return 1
-    steps = {step: total for step, total in store.plan["steps"].items() if step != SETUP}
+    steps = {step: total for step, total in store.plan.steps.items() if step != SETUP}
     progress = [f"{step} {len(store.recorded(step)):,} of {n:,}" for step, n in steps.items()]
     print(f"{name}: {', '.join(['finished' if store.is_sealed else 'unfinished', *progress])}")
     if is_result:
-        settings = store.plan["settings"].items()
-        print(f"  made by version {store.plan['package_version']}")
-        for setting, value in settings:
-            if value is not None:
-                print(f"  {setting} = {value}")
+        _show_settings(store)
     faults = runner.faults(store)
     if not store.is_sealed and files.exists(store.path(MARKER)):
         faults.append(f"damaged: {MARKER}")

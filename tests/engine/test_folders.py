@@ -8,7 +8,7 @@ import pytest
 
 import detrem_dask
 from detrem_dask import InputError, RunError
-from detrem_dask.data.folder import open_folder
+from detrem_dask.data.results import open_results
 from detrem_dask.networks.csnet import correlate
 from tests.support import DECONVOLUTION, cli, mixture, saved, table
 
@@ -37,7 +37,7 @@ def test_a_copy_of_an_earlier_network_is_passed_over(folder, capsys):
     (folder / "modules.tsv").touch()
     assert cli(*NETWORK[:-1], 0.2, "--proportions", folder, "--out", folder, "--overwrite") == 0
     assert "was replaced: modules.tsv" in capsys.readouterr().err
-    assert open_folder(str(folder)).network().store.plan["settings"]["threshold"] == 0.2
+    assert open_results(str(folder)).network().store.plan.settings["threshold"] == 0.2
 
 
 def test_a_changed_table_is_named_and_kept(folder, capsys):

@@ -9,9 +9,9 @@ import numpy as np
 from detrem_dask.data.cell_types import CellTypes, sum_genes
 from detrem_dask.deconvolution.deconvolver import (
     BY_TYPE,
+    Deconvolver,
     Estimate,
-    Estimator,
-    Request,
+    Task,
     penalty_variable,
 )
 from detrem_dask.deconvolution.least_squares import music_math, scdc_math
@@ -19,17 +19,17 @@ from detrem_dask.deconvolution.signature_math import Profiles
 from detrem_dask.engine.storage.store import Store, Variable
 
 
-class LeastSquares(Estimator):
+class Music(Deconvolver):
     results: ClassVar = {
         "nominal_variance": Variable(BY_TYPE, "The authors' variance, which ignores platform bias")
     }
 
-    def __init__(self, **model: Any) -> None:
-        self._model = model
+    _model: ClassVar[dict[str, Any]] = {}
 
-    def prepare(self, request: Request) -> dict[str, Variable]:
-        profiles = request.problem.profiles
-        return {
+    def prepare(self, task: Task) -> dict[str, Variable]:
+        profiles = task.problem.profiles
+        weights = Variable(("sample", "gene"), "Weight in the last fit; NaN if left out")
+        return ({"gene_weight": weights} if self.options.gene_weights else {}) | {
             "signature_variance": Variable(
                 ("cell_type", "gene"),
                 "The signature's variance between subjects",
@@ -39,39 +39,45 @@ class LeastSquares(Estimator):
         }
 
     def fit(self, store: Store, signature: np.ndarray, bulk: np.ndarray) -> Estimate:
-        variant = store.plan["settings"]["variant"]
+        variant = getattr(self.options, "variant", "plain")
         model = music_math.Model(
-            *(signature, store.read("signature_variance"), store.read("gene_penalty")),
+            signature,
+            store.read("signature_variance"),
+            store.read("gene_penalty"),
             centred=variant in ("c", "cn"),
             normalised=variant in ("n", "cn"),
             **self._model,
         )
         fit = music_math.fit_samples(model, bulk)
-        return Estimate(
-            *(fit.coefficients, fit.r_squared, fit.iterations, fit.converged),
-            own={"nominal_variance": fit.nominal_variance},
-            weights=lambda: fit.weights,
-        )
+        own = {"nominal_variance": fit.nominal_variance}
+        if self.options.gene_weights:
+            own["gene_weight"] = np.where(fit.weights > 0, fit.weights, np.nan)
+        return Estimate(fit.coefficients, fit.r_squared, fit.iterations, fit.converged, own)
 
 
-class Detrem(LeastSquares):
-    def prepare(self, request: Request) -> dict[str, Variable]:
-        problem, earlier = request.problem, request.earlier
+class Nnls(Music):
+    _model: ClassVar = {"reweighted": False}
+
+
+class Detrem(Music):
+    reuses = "penalty"
+
+    def prepare(self, task: Task) -> dict[str, Variable]:
+        problem, earlier = task.problem, task.earlier
         if earlier is None:
             penalty = music_math.detrem_penalty(problem.bulk_totals, problem.reference_totals)
         else:
             penalty = earlier.read("gene_penalty")[problem.positions_in(earlier)]
-        return super().prepare(request) | {"gene_penalty": penalty_variable(penalty)}
+        return super().prepare(task) | {"gene_penalty": penalty_variable(penalty)}
 
 
-class Scdc(LeastSquares):
-    def __init__(self) -> None:
-        super().__init__(tolerance=scdc_math.TOLERANCE, keeps_zeros=True)
+class Scdc(Music):
+    _model: ClassVar = {"tolerance": scdc_math.TOLERANCE, "keeps_zeros": True}
 
     def profiles(self, types: CellTypes, groups: np.ndarray, usual: Profiles) -> Profiles:
         cells = types.by_subject("cells")
         seen = (types.membership @ types.stored_totals).any(axis=0)
-        has_cells = "sum_of_squares" in types.reference.plan["arrays"]
+        has_cells = "sum_of_squares" in types.reference
         squares = types.each("sum_of_squares") if has_cells else itertools.repeat(None)
         abundance = np.zeros((len(types.names), len(seen)))
         abundance[:, seen] = scdc_math.tempered_abundance(

@@ -30,7 +30,7 @@ class Model:
 
 
 @dataclass(frozen=True)
-class Fit:
+class MusicFit:
     """Rows are samples. One that cannot be fitted has all-zero coefficients."""
 
     coefficients: np.ndarray  # q (sample, cell_type)
@@ -52,7 +52,7 @@ def detrem_penalty(bulk_totals: np.ndarray, reference_totals: np.ndarray) -> np.
     return np.maximum(1, 10 * np.abs(np.log2(ratio / np.median(ratio))))
 
 
-def fit_samples(model: Model, bulk: np.ndarray) -> Fit:
+def fit_samples(model: Model, bulk: np.ndarray) -> MusicFit:
     """Fit each row of `bulk` (sample, gene) on the genes that it expresses."""
     with np.errstate(invalid="ignore", divide="ignore"):
         return _Batch(model, np.ascontiguousarray(bulk)).fit()
@@ -111,9 +111,20 @@ class _Batch:
             design = self.design[:, start : start + size]
             out = buffer[: 2 * count * size].reshape(2, count, size)
             _reweight(
-                *(self.bulk, self.design, model.variance, model.penalty, start, samples),
-                *(slopes, q**2, offset, self.bulk_scale, -1.0 if model.keeps_zeros else 0.0),
-                *(weights, out, squares),
+                self.bulk,
+                self.design,
+                model.variance,
+                model.penalty,
+                start,
+                samples,
+                slopes,
+                q**2,
+                offset,
+                self.bulk_scale,
+                -1.0 if model.keeps_zeros else 0.0,
+                weights,
+                out,
+                squares,
             )
             pairs += out[0] @ design_pairs
             mixed += out[1] @ design.T
@@ -136,7 +147,7 @@ class _Batch:
         types = self.types
         return solve_nonnegative(products[:, :types, :types], products[:, -1, :types])
 
-    def fit(self) -> Fit:
+    def fit(self) -> MusicFit:
         types, count = self.types, len(self.bulk)
         q = np.zeros((count, types))
         q[self.usable] = self._solve(self.plain[self.usable])
@@ -155,7 +166,7 @@ class _Batch:
             active = active[~settled & after.any(axis=1)]
         converged = ~np.isin(np.arange(count), active)
         variance = self._nominal_variance(final, q)
-        return Fit(q, variance, self._r_squared(q), iterations, converged, self.weights)
+        return MusicFit(q, variance, self._r_squared(q), iterations, converged, self.weights)
 
     def _r_squared(self, q: np.ndarray) -> np.ndarray:
         residual = _residual_form(q)

@@ -8,11 +8,13 @@ import numpy as np
 
 from detrem_dask.data.cell_types import CellTypes, sum_genes
 from detrem_dask.deconvolution.check_math import r_squared, subject_folds
-from detrem_dask.deconvolution.deconvolver import BY_TYPE, Estimate, Estimator, Request
+from detrem_dask.deconvolution.deconvolver import BY_TYPE, Deconvolver, Estimate, Task
 from detrem_dask.deconvolution.problem import Problem
 from detrem_dask.deconvolution.robust import interval_math, robust_math
-from detrem_dask.deconvolution.robust.bias import learn_bias
+from detrem_dask.deconvolution.robust.bias import bias_plan, learn_bias
 from detrem_dask.deconvolution.signature_math import Profiles
+from detrem_dask.engine.stage_plans import StagePlan
+from detrem_dask.engine.storage.arrays import Arrays
 from detrem_dask.engine.storage.store import Store, Variable
 from detrem_dask.errors import InputError
 
@@ -28,13 +30,20 @@ _LEARNED = {
 }
 
 
-class Robust(Estimator):
+class Robust(Deconvolver):
     results: ClassVar = {
         f"{kind}_fraction_{end}": Variable(BY_TYPE, f"The {end} end of its 90% interval")
         for kind in ("cell", "rna")
         for end in ("lower", "upper")
     }
     selects_markers = True
+    reuses = "bias"
+
+    def plans(self, task: Task) -> list[StagePlan]:
+        if task.earlier is not None:
+            _reused(task.problem, task.earlier)  # Refuses a bias that does not fit
+            return []
+        return [bias_plan(task.cohort, task.problem, _tuning(task))]
 
     def profiles(self, types: CellTypes, groups: np.ndarray, usual: Profiles) -> Profiles:
         """Pooled, so that a subject with one cell of a type counts for little."""
@@ -42,11 +51,11 @@ class Robust(Estimator):
         totals = sum_genes(types.membership @ types.stored_totals, groups, usual.abundance.shape[1])
         return replace(usual, abundance=totals / library[:, None], cell_size=library / cells)
 
-    def prepare(self, request: Request) -> dict[str, Variable]:
-        problem, earlier = request.problem, request.earlier
-        learned = _learned(request) if earlier is None else _reused(problem, earlier)
+    def prepare(self, task: Task) -> dict[str, Variable]:
+        problem, earlier = task.problem, task.earlier
+        learned = _learned(task) if earlier is None else _reused(problem, earlier)
         size_variance = np.zeros(len(problem.types.names))
-        if request.options.cell_sizes is None:
+        if task.options.cell_sizes is None:
             counts = map(problem.types.by_subject, ("library", "cells"))
             size_variance = interval_math.size_variance(*counts)
         variables = {name: replace(_LEARNED[name], values=learned[name]) for name in _LEARNED}
@@ -85,10 +94,14 @@ class Robust(Estimator):
         return Estimate(factors * cells, explained, robust_math.SAMPLE_FITS, own=own)
 
 
-def _learned(request: Request) -> dict[str, np.ndarray]:
-    problem, top_markers = request.problem, request.options.top_markers
-    tuning = robust_math.Tuning(markers=top_markers) if top_markers else robust_math.Tuning()
-    bias = learn_bias(request.job, request.cohort, problem, tuning)
+def _tuning(task: Task) -> robust_math.Tuning:
+    markers = task.options.top_markers
+    return robust_math.Tuning(markers=markers) if markers else robust_math.Tuning()
+
+
+def _learned(task: Task) -> dict[str, np.ndarray]:
+    problem, tuning = task.problem, _tuning(task)
+    bias = learn_bias(task.job, task.cohort, problem, tuning)
     composition = bias.level.composition
     errors = interval_math.subject_errors(_folds(problem), composition, tuning.markers)
     covariance = errors.inflation * bias.level.covariance
@@ -127,7 +140,7 @@ def _folds(problem: Problem) -> Iterator[interval_math.Fold]:
         yield abundance, ((totals(row) / divisors[row], weights[row]) for row in rows)
 
 
-def _reused(problem: Problem, earlier: Store) -> dict[str, np.ndarray]:
+def _reused(problem: Problem, earlier: Arrays) -> dict[str, np.ndarray]:
     if not problem.has_profiles_of(earlier):
         raise InputError(
             "--bias was learned against another reference or other cell types. Give the same "

@@ -5,21 +5,23 @@ import importlib.util
 import numpy as np
 
 from detrem_dask.deconvolution.check_math import r_squared
-from detrem_dask.deconvolution.deconvolver import Estimate, Estimator, Request
+from detrem_dask.deconvolution.deconvolver import Deconvolver, Estimate, Task
 from detrem_dask.deconvolution.svr import svr_math
 from detrem_dask.engine.storage.store import Store, Variable
 from detrem_dask.errors import InputError
+from detrem_dask.options import Options
 
 
-class Svr(Estimator):
-    @property
-    def largest_chunk(self) -> int:
-        return 16  # Fits are slow, so even a small cohort is worth sharing out.
+class Svr(Deconvolver):
+    largest_chunk = 16  # Fits are slow, so even a small cohort is worth sharing out.
 
-    def prepare(self, request: Request) -> dict[str, Variable]:
+    def __init__(self, options: Options) -> None:
         if importlib.util.find_spec("sklearn") is None:
             raise InputError("--method svr needs scikit-learn: install the `svr` extra.")
-        problem, options = request.problem, request.options
+        super().__init__(options)
+
+    def prepare(self, task: Task) -> dict[str, Variable]:
+        problem, options = task.problem, task.options
         is_marker = np.ones(len(problem.genes), bool)
         if options.markers is None and options.top_markers is None:
             is_marker = np.isin(np.arange(len(is_marker)), svr_math.choose_genes(problem.profiles))

@@ -37,8 +37,12 @@ def _ranks(profiles: Profiles, own: int) -> np.ndarray:
         squares = (counts - 1) @ variance[others] + counts @ (mean[others] - rest) ** 2
         with np.errstate(invalid="ignore", divide="ignore"):
             test = stats.ttest_ind_from_stats(
-                *(mean[own], np.sqrt(variance[own]), subjects[own]),
-                *(rest, np.sqrt(squares / (counts.sum() - 1)), counts.sum()),
+                mean[own],
+                np.sqrt(variance[own]),
+                subjects[own],
+                rest,
+                np.sqrt(squares / (counts.sum() - 1)),
+                counts.sum(),
                 equal_var=False,
             )
         q_values = stats.false_discovery_control(np.nan_to_num(test.pvalue, nan=1))

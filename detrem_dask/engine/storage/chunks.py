@@ -62,6 +62,8 @@ class Grid:
     chunks: tuple[int, ...]
     dtype: np.dtype
     compressed: bool
+    dims: tuple[str, ...]
+    description: str
 
     @classmethod
     def of(cls, metadata: bytes) -> Self:
@@ -71,6 +73,8 @@ class Grid:
             tuple(array["chunk_grid"]["configuration"]["chunk_shape"]),
             np.dtype(object if array["data_type"] == "string" else array["data_type"]),
             any(codec["name"] == "zstd" for codec in array["codecs"]),
+            tuple(array["dimension_names"]),
+            array["attributes"]["long_name"],
         )
 
     def decode(self, content: bytes) -> np.ndarray:

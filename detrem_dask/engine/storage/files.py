@@ -5,7 +5,6 @@ so nothing here uses them.
 """
 
 import contextlib
-import os
 import shutil
 import tempfile
 import uuid
@@ -100,15 +99,6 @@ def replacing(location: str) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def creating(location: str, *, overwrite: bool) -> contextlib.AbstractContextManager[Path]:
-    """`replacing`, for a file that a user names."""
-    if Path(location).is_dir():
-        raise InputError(f"{location} is a folder. Name a file to write.")
-    if exists(resolve(location)) and not overwrite:
-        raise InputError(f"{location} exists. Pass --overwrite to replace it.")
-    return replacing(resolve(location))
-
-
 def names(location: str) -> list[str]:
     """The entries of a folder; none if there is no such folder."""
     with contextlib.suppress(FileNotFoundError, NotADirectoryError):
@@ -151,20 +141,6 @@ def move(source: str, destination: str) -> None:
     elif Path(source).exists():
         Path(destination).parent.mkdir(parents=True, exist_ok=True)
         shutil.move(source, destination)
-
-
-def download(location: str, folder: Path) -> str:
-    """Copy a remote file or folder into `folder`, keeping its own and its parent's name."""
-    system, path = remote(location)
-    keys = system.find(path)
-    if not keys:
-        raise InputError(f"{location} does not exist.")
-    for key in keys:
-        if ".." in key.split("/"):
-            raise InputError(f"{location} holds an object named {key!r}, which is not a file name.")
-        (folder / key.lstrip("/")).parent.mkdir(parents=True, exist_ok=True)
-        system.get_file(key, str(folder / key.lstrip("/")))
-    return os.fspath(folder / path.lstrip("/"))
 
 
 def free_bytes(location: str) -> int | None:

@@ -2,8 +2,9 @@
 
 import json
 import os
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -25,7 +26,7 @@ class Recipe:
 
     kind: str
     settings: dict[str, Any] = field(default_factory=dict)
-    inputs: dict[str, str | None] = field(default_factory=dict)
+    inputs: Mapping[str, str | None] = field(default_factory=dict)
 
     @classmethod
     def of(cls, kind: str, options: Options, *groups: type[Options], **inputs: str | None) -> Self:
@@ -36,6 +37,9 @@ class Recipe:
         }
         found = {name: of_source(source) for name, source in sources.items() if name not in inputs}
         return cls(kind, settings, found | inputs)
+
+    def with_settings(self, **settings: Any) -> Self:
+        return replace(self, settings=self.settings | settings)
 
     @property
     def fingerprint(self) -> str:

@@ -2,32 +2,31 @@
 
 zarr.json                      the marker, written last: without it nothing opens the store
 <array>/                       Zarr arrays
-_work/plan.json                recipe, layout, and the number of units in each step
+_work/plan.json                its manifest: recipe, layout, and the number of units in each step
 _work/records/<step>/<unit>    the files that a unit wrote, their checksums, and its result
 """
 
+import contextlib
 import io
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from detrem_dask.engine.storage import files, records
+from detrem_dask.engine.storage.arrays import FORMAT_VERSION, Arrays, Manifest
 from detrem_dask.engine.storage.chunks import REPAIR, Grid, Piece, checksum, verified
 from detrem_dask.engine.storage.fingerprints import Recipe
-from detrem_dask.errors import DamagedStoreError, InputError
-from detrem_dask.version import __version__
+from detrem_dask.errors import DamagedStoreError, InputError, RunError
 
-if TYPE_CHECKING:
-    import xarray as xr
-
-FORMAT_VERSION = 1
 MARKER = "zarr.json"
 PRIVATE = "_work"
 SETUP = "setup"
+
+Labels = Sequence[Any] | np.ndarray | int
 
 
 @dataclass(frozen=True)
@@ -40,9 +39,10 @@ class Variable:
     chunks: Mapping[str, int] = field(default_factory=dict)  # Other dimensions are whole.
     values: Any = None
     compressed: bool = True
+    is_whole: bool = False  # Written at once, where a stage would chunk it by block
 
 
-class Store:
+class Store(Arrays):
     """A store at a location. Cheap to make and to send to a worker."""
 
     def __init__(
@@ -63,23 +63,28 @@ class Store:
     # The plan and the marker
 
     @cached_property
-    def plan(self) -> dict[str, Any]:
-        """Empty if the store has not begun."""
-        return records.read(self.path(PRIVATE, "plan.json")) or {}
+    def _manifest(self) -> Manifest | None:
+        content = records.read(self.path(PRIVATE, "plan.json"))
+        return Manifest(**content) if content else None
 
     @property
-    def layout(self) -> dict[str, Any]:
-        """Chunk and tile sizes and the like, as the first plan fixed them."""
-        return dict(self.plan.get("layout", {}))
+    def has_begun(self) -> bool:
+        return self._manifest is not None
 
     @property
-    def fingerprint(self) -> str:
-        return str(self.plan["fingerprint"])
+    def plan(self) -> Manifest:
+        if self._manifest is None:
+            raise DamagedStoreError(f"The plan of {self.location} is missing or damaged. {REPAIR}")
+        return self._manifest
 
-    @property
-    def facts(self) -> dict[str, Any]:
-        """The attributes that the plan gave, finished or not."""
-        return dict(self.plan["attributes"])
+    def _keep(self, plan: Manifest) -> None:
+        records.write(self.path(PRIVATE, "plan.json"), asdict(plan))
+        del self._manifest
+
+    def declare(self, step: str, units: int) -> None:
+        """Add a step to the plan. An iteration does not know its steps beforehand."""
+        if step not in self.plan.steps:
+            self._keep(replace(self.plan, steps=self.plan.steps | {step: units}))
 
     @property
     def attributes(self) -> dict[str, Any]:
@@ -92,20 +97,18 @@ class Store:
 
     @property
     def is_sealed(self) -> bool:
-        return bool(self.plan) and files.read(self.path(MARKER)) == self._marker()
+        return self.has_begun and files.read(self.path(MARKER)) == self._marker()
 
     def begin(
         self,
-        *,
-        labels: Mapping[str, Sequence[Any] | np.ndarray | int],
+        labels: Mapping[str, Labels],
         variables: Mapping[str, Variable],
-        steps: Mapping[str, int],
         layout: Mapping[str, Any] | None = None,
         attributes: Mapping[str, Any] | None = None,
     ) -> None:
         """Write the plan and the arrays' metadata, unless they are there and sound.
 
-        `labels` gives each dimension's labels or size, unless values do. `steps` counts the units.
+        `labels` gives each dimension's labels or size, unless a variable's values do.
         """
         assert self._recipe is not None, "only a workspace's stores can begin"
         coordinates = {
@@ -114,20 +117,17 @@ class Store:
             if not isinstance(values, int)
         }
         variables = {**coordinates, **variables}
-        if not self.plan:
-            plan = {
-                "format_version": FORMAT_VERSION,
-                "package_version": __version__,
-                "fingerprint": self._recipe.fingerprint,
+        if not self.has_begun:
+            plan = Manifest(
                 **asdict(self._recipe),
-                "attributes": dict(attributes or {}),
-                "upstream": list(self._upstream),
-                "layout": dict(layout or {}),
-                "arrays": list(variables),
-                "steps": {SETUP: 1, **steps},
-            }
-            records.write(self.path(PRIVATE, "plan.json"), plan)
-            del self.plan
+                attributes=dict(attributes or {}),
+                arrays=list(variables),
+                fingerprint=self._recipe.fingerprint,
+                upstream=list(self._upstream),
+                layout=dict(layout or {}),
+                steps={SETUP: 1},
+            )
+            self._keep(plan)
         if self.check(SETUP, 0) == []:
             return
         sizes = {
@@ -149,8 +149,8 @@ class Store:
 
     def _marker(self) -> bytes:
         shown = ("kind", "format_version", "package_version", "fingerprint", "settings", "inputs")
-        provenance = {name: self.plan[name] for name in shown}
-        return _group({"software": "detrem-dask", **provenance, **self.plan["attributes"]})
+        provenance = {name: getattr(self.plan, name) for name in shown}
+        return _group({"software": "detrem-dask", **provenance, **self.plan.attributes})
 
     # Arrays
 
@@ -160,14 +160,21 @@ class Store:
         shape = tuple(sizes[dim] for dim in variable.dims)
         chunks = (min(sizes[dim], variable.chunks.get(dim, sizes[dim])) for dim in variable.dims)
         dtype = np.dtype(object if variable.dtype == "str" else variable.dtype)
-        grid = Grid(shape, tuple(max(1, size) for size in chunks), dtype, variable.compressed)
-        metadata = array_metadata(grid, variable.dims, variable.description)
+        grid = Grid(
+            shape,
+            tuple(max(1, size) for size in chunks),
+            dtype,
+            variable.compressed,
+            variable.dims,
+            variable.description,
+        )
+        metadata = array_metadata(grid)
         self._write_file(f"{name}/{MARKER}", metadata)
         self._grids[name] = grid
         if variable.values is not None:
             self.write(name, ..., variable.values)
 
-    def _grid(self, name: str) -> Grid:
+    def grid(self, name: str) -> Grid:
         if name not in self._grids:
             try:
                 self._grids[name] = Grid.of(files.read(self.path(name, MARKER)) or b"")
@@ -176,11 +183,10 @@ class Store:
         return self._grids[name]
 
     def shape(self, name: str) -> tuple[int, ...]:
-        return self._grid(name).shape
+        return self.grid(name).shape
 
     def read(self, name: str, index: Any = ...) -> np.ndarray:
-        """Read a selection. Each axis takes an integer, a slice or an array of positions."""
-        grid = self._grid(name)
+        grid = self.grid(name)
         positions = grid.positions(index)
         selection = np.empty([axis.size for axis in positions], grid.dtype)
 
@@ -192,12 +198,9 @@ class Store:
         files.for_each(self.location, fill, grid.pieces(positions))
         return selection.reshape([len(axis) for axis in positions if axis.ndim])
 
-    def labels(self, name: str) -> list[str]:
-        return list(self.read(name).tolist())
-
     def write(self, name: str, index: Any, values: Any) -> None:
         """Write whole chunks. No two units may write the same one."""
-        grid = self._grid(name)
+        grid = self.grid(name)
         positions = grid.positions(index)
         values = np.asarray(values, object if grid.dtype == object else None)
         values = np.broadcast_to(values, [len(axis) for axis in positions if axis.ndim])
@@ -230,12 +233,6 @@ class Store:
             raise DamagedStoreError(f"{self.path(key)} is missing or damaged. {REPAIR}")
         return np.asarray(np.load(io.BytesIO(content), allow_pickle=False))
 
-    def dataset(self) -> "xr.Dataset":
-        """The finished store, read lazily. A lost or damaged chunk raises when it is read."""
-        from detrem_dask.engine.storage.zarr_format import open_dataset
-
-        return open_dataset(self.location)
-
     # Completion records
 
     def _record_path(self, step: str, unit: int | str = "") -> str:
@@ -254,7 +251,7 @@ class Store:
         return record
 
     def results(self, step: str) -> list[dict[str, Any]]:
-        return [self.record(step, unit)["result"] for unit in range(self.plan["steps"][step])]
+        return [self.record(step, unit)["result"] for unit in range(self.plan.steps[step])]
 
     def recorded(self, step: str) -> list[int]:
         return sorted(int(name) for name in files.names(self._record_path(step)) if name.isdigit())
@@ -272,40 +269,63 @@ class Store:
         return faults
 
 
+class FinishedStore(Store):
+    """A result as it was when opened. Reading it raises once another has taken its place.
+
+    `owner` is kept alive with it, for a temporary folder.
+    """
+
+    def __init__(self, location: str, opened: str, owner: object = None) -> None:
+        super().__init__(location)
+        self._opened, self._owner = opened, owner
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FinishedStore, (self.location, self._opened)
+
+    def read(self, name: str, index: Any = ...) -> np.ndarray:
+        with self._unchanged():
+            return super().read(name, index)
+
+    def load(self, step: str, unit: int) -> np.ndarray:
+        with self._unchanged():
+            return super().load(step, unit)
+
+    def results(self, step: str) -> list[dict[str, Any]]:
+        with self._unchanged():
+            return super().results(step)
+
+    @contextlib.contextmanager
+    def _unchanged(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            if self.attributes.get("fingerprint") != self._opened:
+                raise RunError(
+                    f"{self.location} was replaced or removed after it was opened. Open it again. "
+                    "In Python, .load() keeps a result that you are about to overwrite."
+                )
+
+
 def is_ours(location: str) -> bool:
-    """Whether a store of ours, finished or not, is at a location."""
+    """Whether a store of ours, finished or not, is there. A copy saved by xarray is not one."""
     signs = (files.join(location, PRIVATE, name) for name in ("plan.json", "records/setup"))
-    return any(map(files.exists, signs)) or bool(Store(location).attributes)
+    return any(map(files.exists, signs))
 
 
-def open_finished(location: str, kind: str | None = None) -> Store:
-    """Open a store that a user names, or say why it will not do."""
-    store = Store(files.resolve(location))
-    found = store.attributes
+def open_finished(location: str, owner: object = None) -> FinishedStore:
+    """Open a store of ours that a user names, or say why it will not do."""
+    found = Store(files.resolve(location)).attributes
     if not found:
-        if not is_ours(store.location):
-            raise InputError(f"{location} is not a {kind or 'detrem-dask'} store.")
         raise InputError(f"{location} is not finished. Run the command that began it again.")
-    if kind and found.get("kind") != kind:
-        raise InputError(f"{location} is a {found.get('kind')} store, but a {kind} is needed here.")
     if found.get("format_version", 0) > FORMAT_VERSION:
         raise InputError(
             f"{location} has format version {found['format_version']}, and this release reads up "
             f"to version {FORMAT_VERSION}. Upgrade detrem-dask."
         )
+    store = FinishedStore(files.resolve(location), found.get("fingerprint", ""), owner)
     if not store.is_sealed:
         raise DamagedStoreError(f"The plan or the marker of {location} is damaged. {REPAIR}")
     return store
-
-
-def open_result(location: str, kind: str) -> Store:
-    """Open the result `<kind>.zarr`, given either itself or the folder that holds it."""
-    folder = files.resolve(location)
-    if is_ours(folder):
-        return open_finished(location, kind)
-    if not is_ours(files.join(folder, f"{kind}.zarr")):
-        raise InputError(f"{location} holds no finished {kind}. `detrem-dask status` tells more.")
-    return open_finished(files.join(folder, f"{kind}.zarr"), kind)
 
 
 def _group(attributes: Mapping[str, Any]) -> bytes:

@@ -7,10 +7,11 @@ A journal entry lets the next run finish a move that was interrupted.
 import contextlib
 import logging
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 
 from detrem_dask.engine.storage import files, lock, records
 from detrem_dask.engine.storage.fingerprints import Recipe
+from detrem_dask.engine.storage.outputs import require_free
 from detrem_dask.engine.storage.store import MARKER, PRIVATE, Store, is_ours
 from detrem_dask.errors import InputError
 
@@ -31,7 +32,7 @@ class _Result:
 
 
 class Workspace:
-    """The folder that one command has locked. It is `out`, unless the run is a dry one."""
+    """The folder that one command has locked. It is `out`, but a dry run's is in memory."""
 
     def __init__(
         self, location: str, out: str, overwrite: bool, confirm_lock: lock.Confirm
@@ -62,7 +63,7 @@ class Workspace:
         self._raise_flag(f"{_UNFINISHED} {name}")
         self._kinds.add(recipe.kind)
         store = Store(files.join(self.location, name), recipe)
-        if not store.plan or store.fingerprint != recipe.fingerprint:
+        if not store.has_begun or store.fingerprint != recipe.fingerprint:
             store = self._in_work(recipe)
         self._names[store.location] = name
         return store
@@ -70,7 +71,7 @@ class Workspace:
     def work_behind(self, store: Store) -> list[Store]:
         """The intermediate stores that a result came from, as far as they are still here."""
         work = work_stores(self.location)
-        return [work[name] for name in store.plan["upstream"] if name in work]
+        return [work[name] for name in store.plan.upstream if name in work]
 
     def publish(self, store: Store, tables: Mapping[str, bytes] | None = None) -> Store:
         """Put a sealed result, and the tables made from it, in place. Returns where to read it.
@@ -90,7 +91,7 @@ class Workspace:
         self._kinds.add(recipe.kind)
         name = f"{recipe.kind}-{recipe.fingerprint[:16]}"
         store = Store(files.join(self.work, name), recipe, self._used)
-        if not store.plan:
+        if not store.has_begun:
             files.remove(store.location)  # Without its plan, a store's chunk sizes are unknown.
         return store
 
@@ -105,9 +106,11 @@ class Workspace:
                 files.remove(flag)
 
     def _require_replaceable(self, present: Store, recipe: Recipe, tables: tuple[str, ...]) -> None:
-        found = present.plan or present.attributes
+        found = asdict(present.plan) if present.has_begun else present.attributes
         if not found and not is_ours(present.location):
             self._refuse_foreign(present.location, tables)
+        elif found.get("kind", recipe.kind) != recipe.kind:
+            raise InputError(f"{present.location} holds a {found['kind']}. Choose another --out.")
         elif found.get("fingerprint") != recipe.fingerprint and not self._overwrite:
             raise InputError(
                 f"{present.location} holds a result that differs in {_difference(found, recipe)}. "
@@ -119,19 +122,19 @@ class Workspace:
             raise InputError(
                 f"{destination} holds files that detrem-dask did not write. Choose another --out."
             )
-        for table in (files.join(self._out, name) for name in tables):
-            if files.exists(table) and not self._overwrite:
-                raise InputError(f"{table} exists. Pass --overwrite to replace it.")
+        for name in tables:
+            require_free(files.join(self._out, name), overwrite=self._overwrite)
 
     def _place(self, result: _Result) -> None:
         self._confirm_lock()
         destination = Store(files.join(self.location, result.name))
         if result.store.location != destination.location:
-            arrays = result.store.plan["arrays"]
+            arrays = result.store.plan.arrays
+            replaced = destination.plan.arrays if destination.has_begun else []
             move = {
                 "source": result.store.location.rpartition("/")[2],
                 "name": result.name,
-                "remove": sorted({*arrays, *destination.plan.get("arrays", [])}),
+                "remove": sorted({*arrays, *replaced}),
                 "tables": list(result.tables),
                 "move": arrays,
             }
@@ -179,10 +182,9 @@ class Workspace:
         }
         kept = [store for name, store in work.items() if name not in stale]
         for store in (*kept, *result_stores(self.location).values()):
-            stale -= set(store.plan.get("upstream", []))
+            stale -= set(store.plan.upstream if store.has_begun else ())
         for name in stale:
-            files.remove(work[name].path(MARKER))
-            files.remove(work[name].location)
+            discard(work[name])
 
 
 def result_stores(location: str) -> dict[str, Store]:
@@ -197,9 +199,10 @@ def is_unfinished(location: str) -> bool:
     return any(name.startswith(_UNFINISHED) for name in files.names(files.join(location, WORK)))
 
 
-def discard_work(location: str) -> None:
-    """Keep only a folder's results."""
-    files.remove(files.join(location, WORK))
+def discard(store: Store) -> None:
+    """The marker goes first, so that half a store is never taken for a whole one."""
+    files.remove(store.path(MARKER))
+    files.remove(store.location)
 
 
 def work_stores(location: str) -> dict[str, Store]:

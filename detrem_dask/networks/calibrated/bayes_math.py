@@ -74,7 +74,7 @@ def _add_to_counts(
 
 
 @dataclass(frozen=True)
-class Posterior:
+class EdgePosterior:
     """One type's tables, each (error, z-score)."""
 
     log_q: np.ndarray
@@ -90,7 +90,7 @@ class Posterior:
         return np.exp(log_q), mean
 
 
-def fit_posterior(counts: np.ndarray, most: float) -> Posterior:
+def fit_posterior(counts: np.ndarray, most: float) -> EdgePosterior:
     """From one type's `counts`. True values lie within ±`most`."""
     sizes = np.linspace(_LEAST_EDGE, most, round((most - _LEAST_EDGE) / _EDGE_STEP) + 1)
     nulls = len(_NO_EDGE_SDS)
@@ -113,7 +113,7 @@ def fit_posterior(counts: np.ndarray, most: float) -> Posterior:
         null_chance[row] = chance[:, :nulls].sum(axis=1)
         mean[row] = (chance * (centres + gaps * widths / variances[row])).sum(axis=1)
     q_values = _q_values(null_chance, counts * (np.abs(Z_SCORES) >= LEAST_Z))
-    return Posterior(np.log(np.maximum(q_values, 1e-30)), np.clip(mean, -most, most))
+    return EdgePosterior(np.log(np.maximum(q_values, 1e-30)), np.clip(mean, -most, most))
 
 
 def _fit_prior(
@@ -162,13 +162,13 @@ def _q_values(null_chance: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return np.where(null_chance > 0.5, null_chance, q_values.reshape(null_chance.shape))
 
 
-def least_z_scores(posterior: Posterior, fdr: float) -> np.ndarray:
+def least_z_scores(posterior: EdgePosterior, fdr: float) -> np.ndarray:
     """At each error, the least |z| of a bin that is called; infinite if none is."""
     is_called = posterior.log_q <= np.log(fdr)
     return np.where(is_called, np.maximum(np.abs(Z_SCORES), LEAST_Z), np.inf).min(axis=1)
 
 
-def detectable(counts: np.ndarray, posterior: Posterior, fdr: float, share: float) -> float:
+def detectable(counts: np.ndarray, posterior: EdgePosterior, fdr: float, share: float) -> float:
     """The least true value that is found 4 times in 5, at a quantile `share` of the errors."""
     pairs = np.cumsum(counts.sum(axis=1))
     if not pairs[-1]:

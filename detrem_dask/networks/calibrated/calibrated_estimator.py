@@ -1,31 +1,37 @@
 """The calibrated network: each pair's correlation in each type, judged by its own error."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
 
 import numpy as np
 
-from detrem_dask.engine.job import Job
+from detrem_dask.engine.stage_plans import StagePlan
 from detrem_dask.engine.storage.store import Store, Variable
-from detrem_dask.networks.calibrated.discoveries import call_edges, survey_pairs
-from detrem_dask.networks.calibrated.gene_models import ModelFit, fit_models
-from detrem_dask.networks.calibrated.panel import assess_samples
+from detrem_dask.networks.calibrated.discoveries import (
+    call_edges,
+    describe_power,
+    survey_pairs,
+    survey_plan,
+)
+from detrem_dask.networks.calibrated.gene_models import ModelFit, fit_models, model_plan
+from detrem_dask.networks.calibrated.panel import assess_samples, panel_plans
 from detrem_dask.networks.calibrated.propagation_math import estimate_each_type
-from detrem_dask.networks.network_options import NetworkCommand
+from detrem_dask.networks.network_estimator import NetworkEstimator
+from detrem_dask.preparation.design import Shape
 from detrem_dask.preparation.normalise import Expression
 
 
 @dataclass(frozen=True)
 class Correlations:
-    """A `discoveries.Source`."""
+    """A `discoveries.PairSource`."""
 
     fit: ModelFit
     precision: str
     most: ClassVar[float] = 1.0
     values: ClassVar[dict[str, str]] = {
-        "correlation": "Posterior mean of the correlation; 0 where there is no edge",
+        "correlation": "EdgePosterior mean of the correlation; 0 where there is no edge",
         "null_standard_error": "Of an edge's estimate, were its true value 0",
         "standard_error": "Of an edge's estimate, with the uncertainty of its genes' variances",
     }
@@ -59,29 +65,36 @@ class Correlations:
         )
 
 
-def calibrated_network(
-    job: Job, store: Store, expression: Expression, written: Sequence[int], options: NetworkCommand
-) -> None:
-    samples = assess_samples(job, expression, may_refit=not options.keep_proportions)
-    fit = fit_models(job, expression, samples)
-    source = Correlations(fit, options.precision)
-    survey = survey_pairs(job, store, expression, source, written, options)
-    if job.dry_run:
-        return
-    models, estimable = fit.models(), fit.estimable()
-    by_gene = partial(Variable, ("cell_type", "gene"))
-    variables = {
-        "mean": by_gene("Mean in the type", values=fit.all_types(models.mean.clip(0))[written]),
-        "variance": by_gene(
-            "Shrunken variance in the type",
-            values=fit.all_types(models.variance[:-1] * estimable)[written],
-        ),
-        "estimable": by_gene(
-            "Whether the type clearly expresses the gene, and it varies",
-            "bool",
-            values=fit.all_types(estimable)[written],
-        ),
-        **expression.design.variables(written),
-        **survey.detectable(options.fdr, "correlation"),
-    }
-    call_edges(job, store, expression, survey, options.fdr, variables)
+class Calibrated(NetworkEstimator):
+    def plans(self, shape: Shape) -> list[StagePlan]:
+        pairs = survey_plan(shape, len(self.written), len(Correlations.values), self.options)
+        return [*panel_plans(shape), model_plan(shape), pairs]
+
+    def fit(self, store: Store, expression: Expression) -> None:
+        job, options, written = self.job, self.options, self.written
+        samples = assess_samples(job, expression, may_refit=not options.keep_proportions)
+        fit = fit_models(job, expression, samples)
+        source = Correlations(fit, options.precision)
+        survey = survey_pairs(job, store, expression, source, written, options)
+        models, estimable = fit.models(), fit.estimable()
+        by_gene = partial(Variable, ("cell_type", "gene"))
+        variables = {
+            "mean": by_gene("Mean in the type", values=fit.all_types(models.mean.clip(0))[written]),
+            "variance": by_gene(
+                "Shrunken variance in the type",
+                values=fit.all_types(models.variance[:-1] * estimable)[written],
+            ),
+            "estimable": by_gene(
+                "Whether the type clearly expresses the gene, and it varies",
+                "bool",
+                values=fit.all_types(estimable)[written],
+            ),
+            **survey.detectable(options.fdr, "correlation"),
+        }
+        call_edges(
+            job, store, survey, options.fdr, self.contents(expression, source.values, variables)
+        )
+
+    def describe(self, store: Store) -> None:
+        super().describe(store)
+        describe_power(store, "correlation", Correlations.most)

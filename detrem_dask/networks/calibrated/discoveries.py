@@ -7,32 +7,33 @@ prior fitted to the histogram then picks among the kept ones, with no further ma
 import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 
-from detrem_dask.data import network
-from detrem_dask.engine.blocks import Tiling, block_count
+from detrem_dask.data.network import edge_dtype, make_edges
+from detrem_dask.engine.blocks import Tile, block_count
 from detrem_dask.engine.job import Job
-from detrem_dask.engine.stage import summing_steps, tree_sum
-from detrem_dask.engine.stage_plans import TileCost, plan_tiles
+from detrem_dask.engine.stage import Stage
+from detrem_dask.engine.stage_plans import Tiles
 from detrem_dask.engine.storage.fingerprints import Recipe
 from detrem_dask.engine.storage.store import Store, Variable
 from detrem_dask.networks.calibrated import bayes_math as bayes
 from detrem_dask.networks.calibrated import evidence_math
-from detrem_dask.networks.csnet.correlate import chosen_genes
 from detrem_dask.networks.network_options import TileOptions
+from detrem_dask.networks.tile_writer import Contents, disk_bytes, write_network, writing_bytes
+from detrem_dask.preparation.design import Shape
 from detrem_dask.preparation.normalise import Expression
 
 logger = logging.getLogger(__name__)
 
-_TILES_IN_A_SUM = 16
+_TILES_IN_A_SUM = 16  # Tiles keep their counts compressed, and are added in such runs
 _BEST_MEASURED = 0.01  # The share of pairs that `detectable` speaks of
 
 
-class Source(Protocol):
+class PairSource(Protocol):
     """Estimates of pairs. Cheap to send."""
 
     @property
@@ -62,13 +63,13 @@ class Source(Protocol):
 class Survey:
     """A finished pass over the pairs of the types in `written`."""
 
-    source: Source
+    source: PairSource
     store: Store
-    tiling: Tiling
+    plan: Tiles
     written: Sequence[int]
 
-    def posteriors(self) -> list[bayes.Posterior]:
-        return [bayes.Posterior(*tables) for tables in self.store.load("prior", 0)]
+    def posteriors(self) -> list[bayes.EdgePosterior]:
+        return [bayes.EdgePosterior(*tables) for tables in self.store.load("prior", 0)]
 
     def detectable(self, fdr: float, what: str) -> dict[str, Variable]:
         by_type = list(zip(self.store.read("total"), self.posteriors(), strict=True))
@@ -86,70 +87,55 @@ class Survey:
         }
 
 
+def survey_plan(shape: Shape, stored_types: int, values: int, options: Any, fits: int = 1) -> Tiles:
+    item, samples, types = np.dtype(options.precision).itemsize, shape.samples, shape.types
+    kinds = min(evidence_math.PROTOTYPES, evidence_math.STRIP_ROWS)
+    chunk = evidence_math.PROTOTYPES**2 + 8 * evidence_math.CHUNK_PAIRS
+    stored = stored_types, values + 1, options.precision
+    return Tiles(
+        "Pairs",
+        disk_bytes(shape.genes, *stored, density=0.02),
+        genes=shape.genes,
+        # The loadings of the prototypes and of a strip are counted by gene, as small tiles need.
+        gene_bytes=samples * (16 + (4 * types + 2) * item) + 2 * fits * types * kinds * item,
+        pair_bytes=writing_bytes(*stored),
+        fixed_bytes=types * (fits * (types + 1) / 2 * item * chunk + 12 * math.prod(bayes.SHAPE)),
+        pair_operations=2 * types * samples,
+        side=options.tile_size,
+    )
+
+
 def survey_pairs(
     job: Job,
     planned: Store,
     expression: Expression,
-    source: Source,
+    source: PairSource,
     written: Sequence[int],
     options: TileOptions,
     fits: int = 1,
 ) -> Survey:
-    """`planned` is the result, whose tiles these must match. A dry run only plans."""
-    precision, tile_size = options.precision, options.tile_size
-    settings = {"types": list(written), "precision": precision, "tile_size": tile_size}
-    store = job.workspace.intermediate(Recipe("survey", settings, {"fit": source.fingerprint}))
-    genes, shape = len(expression.genes), (len(written), len(source.values) + 1, precision)
-    samples, types = expression.design.proportions.shape
-    cost = _cost(samples, types, fits, precision, network.writing_bytes(*shape))
-    disk = network.disk_bytes(genes, *shape, density=0.02)
-    asked = planned.layout.get("tile", tile_size)
-    tiling = plan_tiles(job, store, "Pairs", genes, cost, asked, disk)
-    survey = Survey(source, store, tiling, written)
-    if job.dry_run:
-        return survey
+    """`planned` is the result, whose tiles these must match."""
+    plan = survey_plan(expression.shape, len(written), len(source.values), options, fits)
+    if planned.has_begun:
+        plan = replace(plan, side=planned.plan.layout["tile"])
+    settings = {"types": list(written), **options.settings(TileOptions)}
+    stage = Stage(job, Recipe("survey", settings, {"fit": source.fingerprint}), plan)
     dims = ("cell_type", "error", "z")
-    store.begin(
-        labels={"tile": len(tiling), **dict(zip(dims, (len(written), *bayes.SHAPE), strict=True))},
-        variables={
-            "counts": Variable(("tile", *dims), "Pairs", "uint32", chunks={"tile": 1}),
-            "total": Variable(dims, "Pairs in all tiles"),
-        },
-        steps={
-            "tile": len(tiling),
-            **summing_steps("count", block_count(len(tiling), _TILES_IN_A_SUM)),
-            "prior": 1,
-        },
-        layout={"tile": tiling.size},
-    )
-    job.runner.run(store, "tile", partial(_survey_tile, source, tiling), "Pairs")
-    job.runner.run(store, "count", partial(_add_counts, len(tiling)), "Summing")
-    (total,) = tree_sum(job, store, "count")
-    job.runner.run(store, "prior", partial(_fit_priors, total, source.most), "Priors", here=True)
-    store.seal()
-    return survey
+    labels = {
+        "tile": len(stage.tiling),
+        **dict(zip(dims, (len(written), *bayes.SHAPE), strict=True)),
+    }
+    counts = Variable(("tile", *dims), "Pairs", "uint32", chunks={"tile": 1})
+    stage.begin(labels, {"counts": counts, "total": Variable(dims, "Pairs in all tiles")})
+    stage.map_tiles(partial(_survey_tile, source))
+    stage.run("count", _add_counts, block_count(len(stage.tiling), _TILES_IN_A_SUM))
+    stage.run("prior", partial(_fit_priors, stage.total("count"), source.most), here=True)
+    return Survey(source, stage.seal(), replace(plan, side=stage.size, disk=0), written)
 
 
-def _cost(samples: int, types: int, fits: int, precision: str, writing: float) -> TileCost:
-    item, entries = np.dtype(precision).itemsize, types * (types + 1) // 2
-    kinds = min(evidence_math.PROTOTYPES, evidence_math.STRIP_ROWS)
-    return TileCost(
-        # The loadings of the prototypes and of a strip are counted by gene, as small tiles need.
-        bytes_per_gene=samples * (16 + (4 * types + 2) * item) + 2 * fits * types * kinds * item,
-        bytes_per_pair=writing,
-        fixed_bytes=fits
-        * entries
-        * item
-        * (evidence_math.PROTOTYPES**2 + 8 * evidence_math.CHUNK_PAIRS)
-        + 12 * types * math.prod(bayes.SHAPE),
-        operations_per_pair=2 * types * samples,
-    )
-
-
-def _survey_tile(source: Source, tiling: Tiling, store: Store, index: int) -> None:
-    rows, columns = tiling.tile(index)
-    written = list(store.plan["settings"]["types"])
-    dtype = network.edge_dtype(("estimate", "error"), store.plan["settings"]["precision"])
+def _survey_tile(source: PairSource, store: Store, tile: Tile) -> None:
+    (index, rows, columns), written = tile, store.plan.settings["types"]
+    dtype = edge_dtype(("estimate", "error"), store.plan.settings["precision"])
     left, right = source.estimable(rows)[written], source.estimable(columns)[written]
     counts = np.zeros((len(written), *bayes.SHAPE), np.uint32)
     found = []
@@ -167,15 +153,15 @@ def _survey_tile(source: Source, tiling: Tiling, store: Store, index: int) -> No
         )
         k, i, j = np.unravel_index(kept, is_counted.shape)
         values = estimate.ravel()[kept], error.ravel()[kept]
-        found.append(network.make_edges(dtype, k, gene_a[i], gene_b[j], *values))
+        found.append(make_edges(dtype, k, gene_a[i], gene_b[j], *values))
     candidates = np.concatenate(found, dtype=dtype)
     del found
     store.save("tile", index, candidates[np.argsort(candidates["cell_type"], kind="stable")])
     store.write("counts", index, counts)
 
 
-def _add_counts(tiles: int, store: Store, index: int) -> None:
-    own = range(index * _TILES_IN_A_SUM, min((index + 1) * _TILES_IN_A_SUM, tiles))
+def _add_counts(store: Store, index: int) -> None:
+    own = range(store.shape("counts")[0])[index * _TILES_IN_A_SUM : (index + 1) * _TILES_IN_A_SUM]
     total = np.zeros(store.shape("total"), np.int64)
     for tile in own:
         total += store.read("counts", tile)
@@ -188,30 +174,15 @@ def _fit_priors(total: np.ndarray, most: float, store: Store, index: int) -> Non
     store.write("total", ..., total)
 
 
-def call_edges(
-    job: Job,
-    store: Store,
-    expression: Expression,
-    survey: Survey,
-    fdr: float,
-    variables: Mapping[str, Variable],
-    labels: Mapping[str, Any] | None = None,
-) -> None:
+def call_edges(job: Job, store: Store, survey: Survey, fdr: float, contents: Contents) -> None:
     """Fill a result with the pairs whose q-value is at most `fdr`."""
-    design = expression.design
-    values = {**survey.source.values, "q_value": "The least false discovery rate that calls it"}
-    network.begin_network(
-        *(store, chosen_genes(expression), [design.cell_types[k] for k in survey.written]),
-        *(survey.tiling, values, survey.store.plan["settings"]["precision"]),
-        labels=labels,
-        variables=variables,
-        attributes={"samples": len(design.positions)},
-    )
-    job.runner.run(store, network.STEP, partial(_call_tile, survey, fdr), "Edges")
+    values = {**contents.values, "q_value": "The least false discovery rate that calls it"}
+    stage = Stage(job, store, replace(survey.plan, label="Edges"))
+    write_network(stage, replace(contents, values=values), partial(_call_tile, survey, fdr))
 
 
-def _call_tile(survey: Survey, fdr: float, store: Store, index: int) -> dict[str, Any]:
-    candidates, dtype = survey.store.load("tile", index), network.Network(store).dtype
+def _call_tile(survey: Survey, fdr: float, dtype: np.dtype, tile: Tile) -> list[np.ndarray]:
+    candidates = survey.store.load("tile", tile.number)
     bounds = np.searchsorted(candidates["cell_type"], np.arange(len(survey.written) + 1))
     called = []
     for k, posterior in enumerate(survey.posteriors()):
@@ -221,9 +192,8 @@ def _call_tile(survey: Survey, fdr: float, store: Store, index: int) -> dict[str
         edges = own[is_edge]
         edges["estimate"], edges["cell_type"] = mean[is_edge], survey.written[k]
         values = edges["estimate"], *survey.source.errors(edges), q_value[is_edge]
-        called.append(network.make_edges(dtype, k, edges["gene_a"], edges["gene_b"], *values))
-    del candidates, own
-    return network.write_tile(store, index, called)
+        called.append(make_edges(dtype, k, edges["gene_a"], edges["gene_b"], *values))
+    return called
 
 
 def describe_power(store: Store, what: str, most: float) -> None:
@@ -232,8 +202,7 @@ def describe_power(store: Store, what: str, most: float) -> None:
         if best > most:
             logger.info("%s: too few samples to detect a %s of any size reliably", name, what)
             continue
+        usual = f"{typical:.2f} for a typical one" if typical <= most else "most are out of reach"
         logger.info(
-            "%s: smallest detectable %s %.2f for its best-measured pairs; %s",
-            *(name, what, best),
-            f"{typical:.2f} for a typical one" if typical <= most else "most are out of reach",
+            f"{name}: smallest detectable {what} {best:.2f} for its best-measured pairs; {usual}"
         )

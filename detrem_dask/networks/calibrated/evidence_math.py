@@ -96,9 +96,14 @@ def tile_equations(
             target = products[:, first : first + step].copy()
             gram = np.empty((len(table), *weight.shape), dtype)
             _fill_equations(
-                *(table, left_kind[rows], right_kind[columns].astype(np.uint32)),
-                *(np.ascontiguousarray(left.scale[:, rows]), column_scale),
-                *(weight.astype(dtype), gram, target),
+                table,
+                left_kind[rows],
+                right_kind[columns].astype(np.uint32),
+                np.ascontiguousarray(left.scale[:, rows]),
+                column_scale,
+                weight.astype(dtype),
+                gram,
+                target,
             )
             yield Equations(rows, columns, gram.reshape(len(gram), -1), target.reshape(types, -1))
 

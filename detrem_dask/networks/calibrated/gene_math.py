@@ -9,17 +9,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from detrem_dask.numerics.moments import is_constant, pseudo_inverse
+from detrem_dask.numerics.residuals import gene_batches, row_products
 
 _ROUNDS = 6
 _PRIOR_SD = 0.8  # Of a type's log variance, around the gene's own coefficient of variation
 _NOISE_SHARE, _NOISE_SD = 0.01, 1.5  # The prior of s_0, as a share of V, and of its logarithm
 _MOST_IN_FIT = 4.5  # Standard deviations at which a residual's pull on the fit stops growing
-_MOST_IN_PAIRS = 3.0  # The same for its pull on a pair
-_LEAST_SCALE = 0.8  # Clipped residuals are rescaled by no more, or a few samples would decide again
 _LEAST_EXPRESSED = 10
 _LEAST_MEAN_Z = 3.0  # A type whose mean is less sure than this cannot be given the gene's edges
 _ROUNDING = 1e-11
-_BATCH_VALUES = 2**16  # Work on this many values at once stays in cache
 
 
 @dataclass(frozen=True)
@@ -61,7 +59,7 @@ class GeneModels:
     mean: np.ndarray  # (cell_type, gene)
     mean_variance: np.ndarray  # The squared standard error of that mean (cell_type, gene)
     variance: np.ndarray  # (component, gene)
-    uncertainty: np.ndarray  # Posterior variance of log variance (cell_type, gene)
+    uncertainty: np.ndarray  # EdgePosterior variance of log variance (cell_type, gene)
 
     @property
     def estimable(self) -> np.ndarray:
@@ -70,16 +68,6 @@ class GeneModels:
 
     def __getitem__(self, genes: slice) -> "GeneModels":
         return GeneModels(*(part[:, genes] for part in vars(self).values()))
-
-
-def gene_batches(expression: np.ndarray) -> list[slice]:
-    size = max(8, _BATCH_VALUES // expression.shape[1])
-    return [slice(start, start + size) for start in range(0, len(expression), size)]
-
-
-def row_products(design: np.ndarray) -> np.ndarray:
-    """Each row's outer product, flat, so that `weights @ row_products` holds Gram matrices."""
-    return (design[:, :, None] * design[:, None]).reshape(len(design), -1)
 
 
 def fit_gene_models(expression: np.ndarray, samples: Samples) -> GeneModels:
@@ -152,11 +140,3 @@ def standard_residuals(expression: np.ndarray, samples: Samples, models: GeneMod
     scale = np.sqrt(models.variance.T @ samples.variance_design)
     residuals = expression - models.mean.T @ samples.proportions.T
     return np.divide(residuals, scale, out=scale, where=scale > 0)
-
-
-def bounded(residuals: np.ndarray) -> np.ndarray:
-    """Standard residuals, clipped so that no few samples make an edge, then standardised again."""
-    clipped = np.clip(residuals, -_MOST_IN_PAIRS, _MOST_IN_PAIRS)
-    clipped -= clipped.mean(axis=1, keepdims=True)
-    clipped /= np.maximum(clipped.std(axis=1, keepdims=True), _LEAST_SCALE)
-    return clipped

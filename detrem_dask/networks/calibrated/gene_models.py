@@ -6,17 +6,16 @@ from functools import partial
 
 import numpy as np
 
-from detrem_dask.engine.blocks import block_count, block_slice
 from detrem_dask.engine.job import Job
+from detrem_dask.engine.stage import Stage
+from detrem_dask.engine.stage_plans import Blocks, gene_blocks
 from detrem_dask.engine.storage.fingerprints import Recipe, of_values
 from detrem_dask.engine.storage.store import Store, Variable
 from detrem_dask.networks.calibrated import evidence_math
 from detrem_dask.networks.calibrated.gene_math import (
     GeneModels,
     Samples,
-    bounded,
     fit_gene_models,
-    gene_batches,
     standard_residuals,
 )
 from detrem_dask.networks.calibrated.panel import read_samples
@@ -24,6 +23,8 @@ from detrem_dask.networks.calibrated.propagation_math import fit_edge_rates
 from detrem_dask.networks.calibrated.refit_math import refit_factors
 from detrem_dask.numerics.donors import mean_inflation, repeat_factors
 from detrem_dask.numerics.moments import present_types
+from detrem_dask.numerics.residuals import bounded, gene_batches
+from detrem_dask.preparation.design import Shape
 from detrem_dask.preparation.normalise import Expression
 
 Genes = slice | np.ndarray
@@ -40,7 +41,7 @@ class ModelFit:
 
     @property
     def present(self) -> list[int]:
-        return list(self.store.layout["present"])
+        return list(self.store.plan.layout["present"])
 
     def samples(self) -> Samples:
         return read_samples(self.store)
@@ -54,9 +55,9 @@ class ModelFit:
 
     def all_types(self, values: np.ndarray, absent: float = 0) -> np.ndarray:
         """`values` (cell_type, …), with rows for the types that no sample has."""
-        if len(values) == self.store.layout["types"]:
+        if len(values) == self.store.plan.layout["types"]:
             return values
-        whole = np.full((self.store.layout["types"], *values.shape[1:]), absent, values.dtype)
+        whole = np.full((self.store.plan.layout["types"], *values.shape[1:]), absent, values.dtype)
         whole[self.present] = values
         return whole
 
@@ -105,8 +106,14 @@ class ModelFit:
         left = self.factors(rows, dtype)
         is_diagonal = isinstance(rows, slice) and rows == columns
         right = left if is_diagonal else self.factors(columns, dtype)
-        freedom = self.store.layout["freedom"]
+        freedom = self.store.plan.layout["freedom"]
         return evidence_math.tile_equations(left, right, self.samples(), self.prototypes, freedom)
+
+
+def model_plan(shape: Shape) -> Blocks:
+    gene_bytes, types = 5 * 8 * shape.samples, shape.types + 1
+    fixed = 16 * shape.samples * types**2 + min(2 * _RATE_PAIRS, shape.genes) * gene_bytes / 2
+    return gene_blocks("Gene models", shape.genes, gene_bytes, 4 * 8 * types, fixed_bytes=fixed)
 
 
 def fit_models(
@@ -126,27 +133,12 @@ def fit_models(
         "expression": expression.store.fingerprint,
         "design": of_values(columns, present, proportions, error, weight, donors),
     }
-    store = job.workspace.intermediate(Recipe("models", inputs={**inputs}))
-    (samples, types), genes = proportions.shape, len(expression.genes)
-    gene_bytes = 5 * 8 * len(everyone)
-    block = job.block(store, "block", 1024, gene_bytes)
-    blocks = block_count(genes, block)
-    job.budget(
-        *(store, "Gene models", f"{blocks:,} blocks of {block:,} genes"),
-        memory=min(max(block, 2 * _RATE_PAIRS), genes) * gene_bytes
-        + 16 * samples * (types + 1) ** 2,
-        disk=4 * 8 * (types + 1) * genes,
-    )
-    by_gene = partial(Variable, chunks={"gene": block}, compressed=False)
-    store.begin(
-        labels={
-            "sample": samples,
-            "cell_type": types,
-            "other_type": types,
-            "component": types + 1,
-            "gene": genes,
-        },
-        variables={
+    stage = Stage(job, Recipe("models", {}, inputs), model_plan(expression.shape))
+    (samples, types), fit = proportions.shape, ModelFit(expression.store, stage.store)
+    by_gene = partial(Variable, compressed=False)
+    stage.begin(
+        {"component": types + 1},
+        {
             "column": Variable(("sample",), "In the expression", "int64", values=columns),
             "donor": Variable(("sample",), "A number", "int64", values=donors),
             "proportions": Variable(("sample", "cell_type"), "As assessed", values=proportions),
@@ -160,43 +152,30 @@ def fit_models(
             "uncertainty": by_gene(("cell_type", "gene"), "Variance of log variance"),
             "share": by_gene(("cell_type", "gene"), "The type's mean share of the variance"),
             "inflation": by_gene(("gene",), "A pair's variance grows by 1 + d·d′"),
-            "prototype": Variable(("gene",), "A position among the prototypes"),
+            "prototype": Variable(("gene",), "A position among the prototypes", is_whole=True),
             "edge_rate": Variable(("cell_type",), "Share of edges among some pairs"),
         },
-        steps={"block": blocks, "prototypes": 1, "rates": 1},
-        layout={
-            "block": block,
-            "genes": genes,
-            "types": len(design.cell_types),
-            "present": present.tolist(),
-            "freedom": 1 - types / samples - expression.covariates / len(everyone),
-        },
+        types=len(design.cell_types),
+        present=present.tolist(),
+        freedom=1 - types / samples - expression.covariates / len(everyone),
     )
-    steps = {
-        "block": (_fit_block, "Gene models"),
-        "prototypes": (_choose_prototypes, "Prototypes"),
-        "rates": (_fit_edge_rates, "Edge rates"),
-    }
-    for step, (unit, label) in steps.items():
-        job.runner.run(store, step, partial(unit, expression.store), label)
-    store.seal()
-    return ModelFit(expression.store, store)
+    stage.map_blocks(partial(_fit_block, fit))
+    stage.run("prototypes", partial(_choose_prototypes, expression.store))
+    stage.run("rates", partial(_fit_edge_rates, expression.store))
+    stage.seal()
+    return fit
 
 
-def _fit_block(expression: Store, store: Store, index: int) -> None:
-    genes = block_slice(index, store.layout["genes"], store.layout["block"])
-    fit = ModelFit(expression, store)
+def _fit_block(fit: ModelFit, genes: slice) -> dict[str, np.ndarray]:
     values, samples = fit.values(genes), fit.samples()
     models = fit_gene_models(values, samples)
-    donors = store.read("donor")
+    donors = fit.store.read("donor")
     repeats = repeat_factors(bounded(standard_residuals(values, samples, models)), donors)
-    parts = vars(models) | {
+    return vars(models) | {
         "mean_variance": models.mean_variance * mean_inflation(repeats, donors),
         "share": samples.mean_shares(models.variance),
+        "inflation": np.hypot(repeats, refit_factors(samples, models)),
     }
-    for name, part in parts.items():
-        store.write(name, (_ALL, genes), part)
-    store.write("inflation", genes, np.hypot(repeats, refit_factors(samples, models)))
 
 
 def _choose_prototypes(expression: Store, store: Store, index: int) -> None:
@@ -207,7 +186,7 @@ def _choose_prototypes(expression: Store, store: Store, index: int) -> None:
 
 
 def _fit_edge_rates(expression: Store, store: Store, _: int) -> None:
-    count = store.layout["genes"]
+    count = store.shape("prototype")[0]
     genes = np.linspace(0, count - 1, min(2 * _RATE_PAIRS, count)).round().astype(np.intp)
     parts = list(ModelFit(expression, store).equations(genes[::2], genes[1::2], "float64"))
     gram, target = np.hstack([e.gram for e in parts]), np.hstack([e.target for e in parts])

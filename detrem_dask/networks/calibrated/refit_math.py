@@ -7,12 +7,11 @@ import numpy as np
 from detrem_dask.networks.calibrated.gene_math import (
     GeneModels,
     Samples,
-    bounded,
     fit_gene_models,
-    row_products,
     standard_residuals,
 )
 from detrem_dask.numerics.moments import is_constant
+from detrem_dask.numerics.residuals import bounded, row_products
 
 _LEAST_GENES = 100
 # A type is refitted only if the genes fix its proportion to within this share of its spread.

@@ -4,8 +4,10 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from detrem_dask.networks.network_options import CalibratedOptions, CohortCommand, TileOptions
+from detrem_dask.networks.calibrated.calibrated_options import CalibratedOptions
+from detrem_dask.networks.network_options import TileOptions
 from detrem_dask.options import Names, Options, Source
+from detrem_dask.preparation.cohort_options import CohortCommand
 
 
 class ContrastOptions(Options):
@@ -30,7 +32,7 @@ class ContrastOptions(Options):
 class CompareCommand(ContrastOptions, CalibratedOptions, TileOptions, CohortCommand):
     @model_validator(mode="after")
     def _needs_a_sheet(self) -> Self:
-        if self.samples is None:
+        if self.sheet_source is None:
             raise ValueError("--samples is required: its column --group-key names the groups")
         return self
 

@@ -18,7 +18,7 @@ from detrem_dask.networks.compare.difference_math import estimate_differences, g
 from detrem_dask.options import suggest
 from detrem_dask.preparation.covariate_math import centred_basis, explained_shares
 from detrem_dask.preparation.design import Design, check_separable, column
-from detrem_dask.preparation.normalise import Request
+from detrem_dask.preparation.normalise import Selection
 
 logger = logging.getLogger(__name__)
 
@@ -64,7 +64,7 @@ def _check_group(group: Design, name: str, is_present: np.ndarray) -> None:
 
 @dataclass(frozen=True)
 class Differences:
-    """A `discoveries.Source`."""
+    """A `discoveries.PairSource`."""
 
     first: ModelFit
     second: ModelFit
@@ -103,12 +103,12 @@ class Differences:
 
 
 def proportion_variables(
-    request: Request, in_second: np.ndarray, written: Sequence[int]
+    selection: Selection, in_second: np.ndarray, written: Sequence[int]
 ) -> dict[str, Variable]:
     """Of the proportions as they were given."""
-    proportions = request.design.proportions[:, written]
+    proportions = selection.design.proportions[:, written]
     difference, error, p_value = group_effects(
-        proportions, in_second, _covariates(request), request.design.donor_numbers
+        proportions, in_second, _covariates(selection), selection.design.donor_numbers
     )
     sides, by_type = (~in_second, in_second), partial(Variable, ("cell_type",))
     means = [proportions[side].mean(axis=0) for side in sides]
@@ -122,7 +122,7 @@ def proportion_variables(
 
 
 def mean_variables(
-    request: Request, in_second: np.ndarray, source: Differences, written: Sequence[int]
+    selection: Selection, in_second: np.ndarray, source: Differences, written: Sequence[int]
 ) -> dict[str, Variable]:
     from scipy.stats import false_discovery_control
 
@@ -132,7 +132,7 @@ def mean_variables(
     means = means.clip(0)
     variances = [f.all_types(m.mean_variance)[written] for f, m in zip(fits, models, strict=True)]
     # Covariates that follow the groups make the adjusted difference less certain.
-    confounded = explained_shares(in_second[:, None] * 1.0, _covariates(request))[0]
+    confounded = explained_shares(in_second[:, None] * 1.0, _covariates(selection))[0]
     error = np.sqrt((variances[0] + variances[1]) / (1 - confounded))
     error[(variances[0] == 0) | (variances[1] == 0)] = np.nan
     q_values = 2 * ndtr(-np.abs(means[1] - means[0]) / error)
@@ -153,7 +153,7 @@ def mean_variables(
     }
 
 
-def _covariates(request: Request) -> np.ndarray:
-    if request.covariates is None:
-        return np.empty((len(request.design.positions), 0))
-    return centred_basis(request.covariates)
+def _covariates(selection: Selection) -> np.ndarray:
+    if selection.covariates is None:
+        return np.empty((len(selection.design.positions), 0))
+    return centred_basis(selection.covariates)

@@ -1,38 +1,35 @@
 """CSNet's thresholded correlations, tile by tile."""
 
-import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from detrem_dask.data import network
-from detrem_dask.engine.blocks import Tiling
-from detrem_dask.engine.job import Job
-from detrem_dask.engine.stage_plans import plan_tiles, regression_cost
-from detrem_dask.engine.storage.store import Store, Variable
-from detrem_dask.labels import Genes
-from detrem_dask.networks.calibrated.gene_math import bounded, gene_batches
-from detrem_dask.networks.csnet.csnet_math import Strip
-from detrem_dask.networks.csnet.gene_moments import Fit, PairSettings, tile_strips
+from detrem_dask.data.network import make_edges
+from detrem_dask.engine.blocks import Tile
+from detrem_dask.engine.stage_plans import Tiles
+from detrem_dask.engine.storage.store import Variable
+from detrem_dask.networks.csnet.gene_moments import (
+    Moments,
+    PairSettings,
+    regression_plan,
+    tile_strips,
+)
+from detrem_dask.networks.tile_writer import disk_bytes, writing_bytes
 from detrem_dask.numerics import scad
 from detrem_dask.numerics.donors import repeat_factors
-from detrem_dask.preparation.normalise import Expression
+from detrem_dask.numerics.residuals import bounded, gene_batches
+from detrem_dask.preparation.design import Shape
 
-logger = logging.getLogger(__name__)
-
-_LABEL = "Correlations"
 VALUES = {
     "correlation": "Thresholded correlation; 0 where there is no edge",
     "null_standard_error": "Of an edge's dense estimate, were its true value 0",
 }
 
 
-def chosen_genes(expression: Expression) -> Genes:
-    return expression.design.cohort.genes.take(expression.genes)
-
-
-def moment_variables(fit: Fit, written: Sequence[int]) -> dict[str, Variable]:
+def moment_variables(fit: Moments, written: Sequence[int]) -> dict[str, Variable]:
     """What every network says of single genes, for the types that it stores."""
     by_gene = partial(Variable, ("cell_type", "gene"))
     variance = fit.read("variance")[written]
@@ -54,80 +51,47 @@ def threshold_variables(thresholds: np.ndarray, errors: np.ndarray | None) -> di
     return variables
 
 
-def plan_correlations(
-    job: Job,
-    store: Store,
-    design_shape: tuple[int, ...],
-    genes: int,
-    stored_types: int,
-    settings: PairSettings,
-    tile_size: int | None,
-    threshold: float | None,
-) -> Tiling:
-    """Refuses a job that cannot fit, so it comes before the search."""
-    (samples, types), shape = design_shape, (stored_types, len(VALUES), settings.precision)
-    cost = regression_cost(samples, types, settings, bytes_per_pair=network.writing_bytes(*shape))
-    disk = network.disk_bytes(genes, *shape, density=1 if threshold == 0 else 0.01)
-    return plan_tiles(job, store, _LABEL, genes, cost, tile_size, disk)
-
-
-def correlate(
-    job: Job,
-    store: Store,
-    expression: Expression,
-    fit: Fit,
-    settings: PairSettings,
-    tiling: Tiling,
-    written: Sequence[int],
-    thresholds: np.ndarray,
-    errors: np.ndarray | None,
-) -> None:
-    """`thresholds` and the search's `errors` are for all types, and `written` picks from them."""
-    design = expression.design
-    variables = moment_variables(fit, written) | design.variables(written)
-    variables |= threshold_variables(
-        thresholds[written], None if errors is None else errors[written]
+def correlation_plan(
+    shape: Shape, stored_types: int, settings: PairSettings, options: Any
+) -> Tiles:
+    stored = stored_types, len(VALUES), settings.precision
+    return replace(
+        regression_plan("Correlations", shape, settings, options.tile_size),
+        pair_bytes=writing_bytes(*stored),
+        disk=disk_bytes(shape.genes, *stored, density=1 if options.threshold == 0 else 0.01),
     )
-    network.begin_network(
-        *(store, chosen_genes(expression), [design.cell_types[k] for k in written]),
-        *(tiling, VALUES, settings.precision),
-        variables=variables,
-        attributes={"samples": len(design.positions)},
-    )
-    donors = design.donor_numbers if design.donors else None
-    unit = partial(_correlate_tile, fit, settings, written, donors)
-    job.runner.run(store, network.STEP, unit, _LABEL)
 
 
-def _correlate_tile(
-    fit: Fit,
+def correlate_tile(
+    fit: Moments,
     settings: PairSettings,
-    written: Sequence[int],
+    thresholds: Mapping[int, tuple[int, float]],
     donors: np.ndarray | None,
-    store: Store,
-    index: int,
-) -> dict:
-    result = network.Network(store)
-    rows, columns = result.tiling.tile(index)
+    dtype: np.dtype,
+    tile: Tile,
+) -> list[np.ndarray]:
+    """`thresholds` has, for each place among the stored types, the fitted type and its λ."""
+    _, rows, columns = tile
     if donors is not None:
         left, right = (_repeats(fit, genes, donors) for genes in (rows, columns))
-    thresholds = store.read("threshold")
-    found: list[list[np.ndarray]] = [[] for _ in written]
-    places = np.flatnonzero(thresholds < 1).tolist()  # No correlation passes a threshold of 1.
-    wanted = [written[place] for place in places]
+    # No correlation passes a threshold of 1.
+    found: dict[int, list[np.ndarray]] = {p: [] for p, (_, own) in thresholds.items() if own < 1}
+    wanted = [thresholds[place][0] for place in found]
     for (strip,) in tile_strips([fit], settings, rows, columns, wanted) if wanted else ():
-        for place, k in zip(places, wanted, strict=True):
-            edges = strip_edges(result, place, strip, k, thresholds[place], rows, columns)
+        for place, parts in found.items():
+            k, threshold = thresholds[place]
+            positions, *values = scad.threshold_entries(
+                strip.correlation[k], strip.null_variance[k], threshold
+            )
+            i, j = np.divmod(positions, strip.correlation.shape[2])
+            i, j = i + strip.first_row, j + strip.first_column
+            parts.append(make_edges(dtype, place, i + rows.start, j + columns.start, *values))
             if donors is not None:
-                a, b = edges["gene_a"] - rows.start, edges["gene_b"] - columns.start
-                edges["null_standard_error"] *= np.sqrt(1 + left[a] * right[b])
-            found[place].append(edges)
-    parts = [part for own in found for part in own]
-    del found
-    return network.write_tile(store, index, parts)
+                parts[-1]["null_standard_error"] *= np.sqrt(1 + left[i] * right[j])
+    return [part for parts in found.values() for part in parts]
 
 
-def _repeats(fit: Fit, genes: slice, donors: np.ndarray) -> np.ndarray:
+def _repeats(fit: Moments, genes: slice, donors: np.ndarray) -> np.ndarray:
     """Each gene's `repeat_factors`, under CSNet's own means and variances."""
     _, proportions = fit.design()
     values = fit.expression.read("expression", genes)
@@ -137,42 +101,3 @@ def _repeats(fit: Fit, genes: slice, donors: np.ndarray) -> np.ndarray:
         residuals = values[batch] - mean[:, batch].T @ proportions.T
         values[batch] = bounded(np.divide(residuals, spread, out=spread, where=spread > 0))
     return repeat_factors(values, donors)
-
-
-def strip_edges(
-    result: network.Network,
-    place: int,
-    strip: Strip,
-    cell_type: int,
-    threshold: float,
-    rows: slice,
-    columns: slice,
-) -> np.ndarray:
-    """A strip's thresholded entries for one type, as edges of the stored type `place`."""
-    positions, *values = scad.threshold_entries(
-        strip.correlation[cell_type], strip.null_variance[cell_type], threshold
-    )
-    i, j = np.divmod(positions, strip.correlation.shape[2])
-    genes = i + rows.start + strip.first_row, j + columns.start + strip.first_column
-    return network.make_edges(result.dtype, place, *genes, *values)
-
-
-def describe_network(store: Store) -> None:
-    result = network.Network(store)
-    counts = result.tile_counts.sum(axis=0)
-    has_threshold = "threshold" in store.plan["arrays"]
-    for k, (name, estimable) in enumerate(
-        zip(result.cell_types, store.read("estimable"), strict=True)
-    ):
-        logger.info(
-            "%s: %s%s edges among %s estimable genes",
-            name,
-            f"λ = {store.read('threshold')[k]:.3f}, " if has_threshold else "",
-            *(f"{counts[k]:,}", f"{estimable.sum():,}"),
-        )
-    if empty := [name for name, count in zip(result.cell_types, counts, strict=True) if not count]:
-        logger.warning(
-            "The network is empty for %s: no pair stands out from the noise in this cohort, which "
-            "does not show that none is correlated.",
-            ", ".join(empty),
-        )

@@ -77,7 +77,7 @@ def strip_rows(types: int, regression: Regression, samples: int) -> int:
     return max(8, min(256, rows // product_count(types, regression) // 8 * 8))
 
 
-class Estimator:
+class PairEstimator:
     """The regression for one set of samples. `proportions` is (sample, cell_type).
 
     Types that are not `wanted` may be left at 0, where that saves work.
@@ -121,8 +121,15 @@ class Estimator:
         residual = np.empty((len(expression), len(samples)), self._dtype)
         weight = np.empty((len(expression) * self._is_weighted, len(samples)), self._dtype)
         is_floored = _fill_factors(
-            *(expression, samples, self._proportions, self._squares),
-            *(np.ascontiguousarray(mean[self._present]), variance, scale, residual, weight),
+            expression,
+            samples,
+            self._proportions,
+            self._squares,
+            np.ascontiguousarray(mean[self._present]),
+            variance,
+            scale,
+            residual,
+            weight,
         )
         weight_sums = (self._squares @ weight.T).astype(self._dtype)
         solved = variance[self._solved]

@@ -3,15 +3,24 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from detrem_dask.engine.blocks import block_count, block_slice
 from detrem_dask.engine.job import Job
+from detrem_dask.engine.stage import Stage
+from detrem_dask.engine.stage_plans import Blocks, Tiles, gene_blocks
 from detrem_dask.engine.storage.fingerprints import Recipe, of_values
 from detrem_dask.engine.storage.store import Store, Variable
-from detrem_dask.networks.csnet.csnet_math import Estimator, OutOfRange, Strip, strip_rows
+from detrem_dask.networks.csnet.csnet_math import (
+    OutOfRange,
+    PairEstimator,
+    Strip,
+    product_count,
+    strip_rows,
+)
 from detrem_dask.numerics.moments import Regression, fit_moments
+from detrem_dask.preparation.design import Shape
 
 
 @dataclass(frozen=True)
@@ -22,7 +31,7 @@ class PairSettings:
 
 
 @dataclass(frozen=True)
-class Fit:
+class Moments:
     """One set of samples and proportions over a store of normalised expression. Cheap to send."""
 
     expression: Store
@@ -44,54 +53,60 @@ class Fit:
         return self.moments.read(name, (self.index, slice(None), genes))
 
 
+def moment_plan(shape: Shape, fits: int) -> Blocks:
+    return gene_blocks("Moments", shape.genes, 5 * 8 * shape.samples, 2 * 8 * fits * shape.types)
+
+
 def fit_genes(
-    job: Job, expression: Store, proportions: np.ndarray, regression: Regression, label: str
-) -> list[Fit]:
+    job: Job, expression: Store, proportions: np.ndarray, regression: Regression
+) -> list[Moments]:
     """One fit for each layer of `proportions` (fit, sample, cell_type); NaN leaves a sample out."""
     inputs = {"expression": expression.fingerprint, "proportions": of_values(proportions)}
-    store = job.workspace.intermediate(Recipe("moments", {"regression": regression}, {**inputs}))
-    fits, samples, types = proportions.shape
-    genes, gene_bytes = expression.layout["genes"], 5 * 8 * samples
-    block = job.block(store, "block", 1024, gene_bytes)
-    blocks = block_count(genes, block)
-    job.budget(
-        *(store, label, f"{blocks:,} blocks of {block:,} genes"),
-        memory=min(block, genes) * gene_bytes,
-        disk=2 * 8 * fits * types * genes,
-    )
-    by_gene = partial(
-        Variable, ("fit", "cell_type", "gene"), chunks={"fit": 1, "gene": block}, compressed=False
-    )
-    store.begin(
-        labels={"fit": fits, "sample": samples, "cell_type": types, "gene": genes},
-        variables={
-            "proportions": Variable(
-                ("fit", "sample", "cell_type"), "Given", chunks={"fit": 1}, values=proportions
-            ),
-            "mean": by_gene("Mean in the type"),
-            "variance": by_gene("Variance in the type"),
-        },
-        steps={"block": blocks},
-        layout={"block": block, "genes": genes, "fits": fits},
-    )
-    job.runner.run(store, "block", partial(_fit_block, expression), label)
-    store.seal()
-    return [Fit(expression, store, index) for index in range(fits)]
+    (fits, samples, types), genes = proportions.shape, expression.shape("expression")[0]
+    plan = moment_plan(Shape(samples, genes, types, genes), fits)
+    stage = Stage(job, Recipe("moments", {"regression": regression}, inputs), plan)
+    by_fit = partial(Variable, chunks={"fit": 1}, compressed=False)
+    variables = {
+        "proportions": by_fit(("fit", "sample", "cell_type"), "Given", values=proportions),
+        "mean": by_fit(("fit", "cell_type", "gene"), "Mean in the type"),
+        "variance": by_fit(("fit", "cell_type", "gene"), "Variance in the type"),
+    }
+    layers = [Moments(expression, stage.store, index) for index in range(fits)]
+    stage.begin(variables=variables)
+    stage.map_blocks(partial(_fit_block, layers, regression))
+    stage.seal()
+    return layers
 
 
-def _fit_block(expression: Store, store: Store, index: int) -> None:
-    genes = block_slice(index, store.layout["genes"], store.layout["block"])
-    values = expression.read("expression", genes)
-    for fit in range(store.layout["fits"]):
-        samples, proportions = Fit(expression, store, fit).design()
+def _fit_block(layers: list[Moments], regression: Regression, genes: slice) -> dict[str, Any]:
+    values, fitted = layers[0].expression.read("expression", genes), []
+    for samples, proportions in (layer.design() for layer in layers):
         own = values if len(samples) == values.shape[1] else values.take(samples, axis=1)
-        moments = fit_moments(own, proportions, store.plan["settings"]["regression"])
-        for name, moment in zip(("mean", "variance"), moments, strict=True):
-            store.write(name, (fit, slice(None), genes), moment)
+        fitted.append(fit_moments(own, proportions, regression))
+    return dict(zip(("mean", "variance"), np.stack(fitted, axis=1), strict=True))
+
+
+def regression_plan(
+    label: str, shape: Shape, settings: PairSettings, side: int | None, fits: int = 1
+) -> Tiles:
+    """Of `tile_strips` for `fits` that have the shape's samples between them."""
+    item, samples, types = np.dtype(settings.precision).itemsize, shape.samples, shape.types
+    products = product_count(types, settings.regression)
+    rows = strip_rows(types, settings.regression, max(1, samples // fits))
+    factors = 2 * (2 if settings.regression == "wls" else 1) * item * samples
+    return Tiles(
+        label,
+        disk=0,
+        genes=shape.genes,
+        gene_bytes=2 * 8 * samples + factors + fits * (products + 3 * types) * rows * item,
+        fixed_bytes=products * samples * (rows * item + 24),
+        pair_operations=2 * products * samples,
+        side=side,
+    )
 
 
 def tile_strips(
-    fits: Sequence[Fit],
+    fits: Sequence[Moments],
     settings: PairSettings,
     rows: slice,
     columns: slice,
@@ -103,7 +118,7 @@ def tile_strips(
     """
     designs = [fit.design() for fit in fits]
     estimators = [
-        Estimator(
+        PairEstimator(
             proportions, settings.regression, settings.out_of_range, settings.precision, wanted
         )
         for _, proportions in designs

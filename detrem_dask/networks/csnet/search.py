@@ -1,66 +1,54 @@
 """The λ search: each tile's errors for every candidate, summed up a tree."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 
 import numpy as np
 
-from detrem_dask.engine.blocks import Tiling
+from detrem_dask.engine.blocks import Tile, Tiling
 from detrem_dask.engine.job import Job
-from detrem_dask.engine.stage import summing_steps, tree_sum
-from detrem_dask.engine.stage_plans import plan_tiles, regression_cost
+from detrem_dask.engine.stage import Stage
+from detrem_dask.engine.stage_plans import Tiles
 from detrem_dask.engine.storage.fingerprints import Recipe, of_values
-from detrem_dask.engine.storage.store import Store
-from detrem_dask.networks.csnet.gene_moments import Fit, PairSettings, tile_strips
+from detrem_dask.networks.csnet.gene_moments import (
+    Moments,
+    PairSettings,
+    regression_plan,
+    tile_strips,
+)
 from detrem_dask.numerics import scad
+from detrem_dask.preparation.design import Shape
 
-_LABEL = "λ search"
+
+def search_plan(shape: Shape, settings: PairSettings, side: int | None, splits: int) -> Tiles:
+    disk = splits * len(Tiling(shape.genes, side or 512)) * (1600 * shape.types + 8192)
+    return replace(regression_plan("λ search", shape, settings, side, fits=2), disk=disk)
 
 
 def search_errors(
-    job: Job, halves: Sequence[Fit], settings: PairSettings, tile_size: int | None
+    job: Job, halves: Sequence[Moments], settings: PairSettings, side: int | None
 ) -> np.ndarray:
-    """Errors (cell_type, candidate). `halves` has two fits for each split.
-
-    A dry run only plans, and its errors are NaN.
-    """
-    recipe = Recipe(
-        "search",
-        asdict(settings) | {"tile_size": tile_size},
-        {"halves": of_values([half.fingerprint for half in halves])},
-    )
-    store = job.workspace.intermediate(recipe)
-    splits, genes = len(halves) // 2, halves[0].expression.layout["genes"]
-    designs = [half.design()[1] for half in halves[:2]]
-    types = designs[0].shape[1]
-    cost = regression_cost(sum(map(len, designs)), types, settings, fits=2)
-    disk = splits * len(Tiling(genes, tile_size or 512)) * (1600 * types + 8192)
-    tiling = plan_tiles(job, store, f"{_LABEL}, {splits} split(s)", genes, cost, tile_size, disk)
-    if job.dry_run:
-        return np.full((types, len(scad.CANDIDATES)), np.nan)
-    store.begin(
-        labels={},
-        variables={},
-        steps=summing_steps("tile", len(tiling), splits),
-        layout={"tile": tiling.size},
-    )
-    job.runner.run(store, "tile", partial(_search_tile, halves, settings, tiling, types), _LABEL)
-    errors = scad.search_errors(tree_sum(job, store, "tile", splits))
-    store.seal()
-    return errors
+    """Errors (cell_type, candidate). `halves` has two fits for each split."""
+    inputs = {"halves": of_values([half.fingerprint for half in halves])}
+    recipe = Recipe("search", asdict(settings) | {"tile_size": side}, inputs)
+    splits, (_, types, genes) = len(halves) // 2, halves[0].moments.shape("mean")
+    shape = Shape(sum(len(half.design()[0]) for half in halves[:2]), genes, types, genes)
+    stage = Stage(job, recipe, search_plan(shape, settings, side, splits))
+    sums = [
+        stage.sum_tiles(
+            partial(_search_tile, halves[2 * n : 2 * n + 2], settings, types), f"tile{n or ''}"
+        )
+        for n in range(splits)
+    ]
+    stage.seal()
+    return scad.search_errors(np.stack(sums))
 
 
 def _search_tile(
-    halves: Sequence[Fit],
-    settings: PairSettings,
-    tiling: Tiling,
-    types: int,
-    store: Store,
-    index: int,
-) -> None:
-    split, tile = divmod(index, len(tiling))
+    halves: Sequence[Moments], settings: PairSettings, types: int, tile: Tile
+) -> np.ndarray:
     sums = scad.empty_sums(types)
-    for a, b in tile_strips(halves[2 * split : 2 * split + 2], settings, *tiling.tile(tile)):
+    for a, b in tile_strips(halves, settings, tile.rows, tile.columns):
         scad.add_to_sums(a.correlation, b.correlation, sums)
-    store.save("tile", index, scad.squared_errors(sums))
+    return scad.squared_errors(sums)

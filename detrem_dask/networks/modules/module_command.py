@@ -5,7 +5,8 @@ import logging
 import pandas as pd
 
 from detrem_dask.data.cell_types import type_positions
-from detrem_dask.data.folder import open_folder, write_unless_other
+from detrem_dask.data.results import open_results
+from detrem_dask.engine.storage.outputs import write_outputs
 from detrem_dask.io.tsv import tsv
 from detrem_dask.networks.modules.module_options import ModulesCommand
 from detrem_dask.networks.modules.module_table import is_doubtful, module_table
@@ -15,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 
 def modules(options: ModulesCommand) -> pd.DataFrame:
-    folder = open_folder(options.folder)
+    folder = open_results(options.folder)
     network = folder.network()
     table = module_table(folder, network, options)
     for k in type_positions(options.cell_types, network.cell_types, "--cell-types"):
@@ -24,12 +25,11 @@ def modules(options: ModulesCommand) -> pd.DataFrame:
         logger.info("%s: %d modules, of %s genes", name, own["module"].nunique(), f"{len(own):,}")
     if doubtful := table[is_doubtful(table)].groupby(["cell_type", "module"]).ngroups:
         logger.warning(
-            "%d of the modules may belong to another type: in the reference, their own barely "
-            "expresses their genes (the median reference_level is under %g).",
-            *(doubtful, LOW_LEVEL),
+            f"{doubtful} of the modules may belong to another type: in the reference, their own "
+            f"barely expresses their genes (the median reference_level is under {LOW_LEVEL:g})."
         )
     if out := folder.destination(options, "modules.tsv"):
         content = tsv(list(table.columns), table.itertuples(index=False))
-        write_unless_other(out, content, overwrite=options.overwrite)
+        write_outputs({out: content}, overwrite=options.overwrite)
         logger.info("Wrote %s", out)
     return table

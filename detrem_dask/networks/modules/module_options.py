@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from detrem_dask.networks.query.edge_options import FolderInput
+from detrem_dask.data.input_options import FolderInput
 from detrem_dask.options import Names, Options, Source
 
 

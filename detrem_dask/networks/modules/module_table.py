@@ -7,8 +7,8 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from detrem_dask.data.cell_types import type_positions
-from detrem_dask.data.folder import Folder
 from detrem_dask.data.network import Network
+from detrem_dask.data.results import Results
 from detrem_dask.networks.modules import community_math
 from detrem_dask.networks.modules.module_options import ModuleOptions
 from detrem_dask.networks.modules.reference_levels import LOW_LEVEL, reference_levels
@@ -18,7 +18,7 @@ from detrem_dask.networks.query.evidence import firm_edges
 EDGES_PER_GENE = 50
 
 
-def module_table(folder: Folder, network: Network, options: ModuleOptions) -> pd.DataFrame:
+def module_table(folder: Results, network: Network, options: ModuleOptions) -> pd.DataFrame:
     """A row for each gene of each module. Modules go by size, and their genes hubs first."""
     types = type_positions(options.cell_types, network.cell_types, "--cell-types")
     shape = len(network.cell_types), network.tiling.genes
@@ -60,7 +60,7 @@ def _sampled_graphs(
 ) -> Iterator[tuple[int, csr_array, csr_array]]:
     """Each type's r·|r| and its count of edges. A sampled edge stands for those left out."""
     genes, value = network.tiling.genes, network.values[0]
-    counts = network.tile_counts.sum(axis=0)
+    counts = network.edge_counts
     strength = {k: np.zeros(genes) for k in types if counts[k] > EDGES_PER_GENE * genes}
     for k, edges in firm_edges(network, list(strength)):
         _add_to_both_genes(strength[k], edges, np.square(edges[value], dtype=np.float64))

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from detrem_dask.data.folder import Folder
+from detrem_dask.data.results import Results
 
 # Under this level, co-expression that is put in a type more likely belongs to another.
 LOW_LEVEL = 0.5
 
 
 def reference_levels(
-    folder: Folder, cell_types: Sequence[str], genes: Sequence[str]
+    folder: Results, cell_types: Sequence[str], genes: Sequence[str]
 ) -> pd.DataFrame:
     """Each gene's expression in each type over that in the mean tissue. NaN where unknown."""
     store = folder.stores.get("deconvolution")

@@ -10,26 +10,22 @@ from functools import partial
 
 import numpy as np
 
-from detrem_dask.data import network
-from detrem_dask.engine.blocks import block_count, block_slice
+from detrem_dask.engine.blocks import Tile
 from detrem_dask.engine.job import Job
+from detrem_dask.engine.stage import Stage
+from detrem_dask.engine.stage_plans import StagePlan, gene_blocks
+from detrem_dask.engine.storage.arrays import Arrays
 from detrem_dask.engine.storage.fingerprints import Recipe, of_values
 from detrem_dask.engine.storage.store import Store, Variable
 from detrem_dask.labels import Genes
-from detrem_dask.networks.csnet.correlate import (
-    VALUES,
-    moment_variables,
-    plan_correlations,
-    strip_edges,
-    threshold_variables,
-)
-from detrem_dask.networks.csnet.gene_moments import Fit, PairSettings, fit_genes, tile_strips
-from detrem_dask.networks.csnet.search import search_errors
+from detrem_dask.networks.csnet import correlate
+from detrem_dask.networks.csnet.gene_moments import Moments, PairSettings, fit_genes, moment_plan
+from detrem_dask.networks.csnet.search import search_errors, search_plan
 from detrem_dask.networks.profiles.profile_options import ProfileNetworkOptions
+from detrem_dask.networks.tile_writer import Contents, write_network
 from detrem_dask.numerics import scad
 from detrem_dask.numerics.splits import random_halves
-
-_LABEL = "Correlations"
+from detrem_dask.preparation.design import Shape
 
 
 @dataclass(frozen=True)
@@ -42,41 +38,57 @@ class TypeProfiles:
     donors: list[str]  # Of those samples
 
 
+def profile_plans(
+    types: Sequence[TypeProfiles], genes: int, options: ProfileNetworkOptions
+) -> list[StagePlan]:
+    """The first two run for each type, with the search if there is one."""
+    shape, settings = (
+        Shape(max(len(own.samples) for own in types), genes, 1, genes),
+        _settings(options),
+    )
+    search = search_plan(shape, settings, options.tile_size, options.splits)
+    return [
+        gene_blocks("Profiles", genes, 3 * 8 * shape.samples, 8 * shape.samples),
+        moment_plan(shape, 1 + 2 * options.splits),
+        *[search] * (options.threshold is None),
+        correlate.correlation_plan(shape, len(types), settings, options),
+    ]
+
+
+def _settings(options: ProfileNetworkOptions) -> PairSettings:
+    return PairSettings("ols", "clip", options.precision)
+
+
 def correlate_profiles(
     job: Job,
     store: Store,
-    source: Store,
+    source: Arrays,
     types: Sequence[TypeProfiles],
     positions: np.ndarray,
     genes: Genes,
     options: ProfileNetworkOptions,
 ) -> None:
     """`genes` are the ones at `positions` in `source`."""
-    settings = PairSettings("ols", "clip", options.precision)
-    counts = [len(own.samples) for own in types]
-    sizes = (max(counts), 1), len(genes), len(types)
-    tiling = plan_correlations(job, store, *sizes, settings, options.tile_size, options.threshold)
-    fits, errors = [], []
+    copying, *_, last = profile_plans(types, len(genes), options)
+    stage, settings = Stage(job, store, last), _settings(options)
+    counts, fits, errors = [len(own.samples) for own in types], [], []
     for own in types:
-        profiles, layers = _extract(job, source, own, positions), _layers(own, options)
-        whole, *halves = fit_genes(job, profiles, layers, "ols", f"Moments of {own.name}")
+        profiles = _extract(job, copying, source, own, positions)
+        whole, *halves = fit_genes(job, profiles, _layers(own, options), "ols")
         fits.append(whole)
         if halves:
             errors.append(search_errors(job, halves, settings, options.tile_size)[0])
-    if job.dry_run:
-        return
     searched = np.array(errors) if errors else None
-    thresholds = options.threshold if searched is None else scad.best_thresholds(searched)
-    variables = _stacked([moment_variables(fit, [0]) for fit in fits]) | {
+    chosen = options.threshold if searched is None else scad.best_thresholds(searched)
+    thresholds = np.full(len(types), chosen)
+    variables = _stacked([correlate.moment_variables(fit, [0]) for fit in fits]) | {
         "profiles": Variable(("cell_type",), "Profiles correlated", "int64", values=counts),
-        **threshold_variables(np.full(len(types), thresholds), searched),
+        **correlate.threshold_variables(thresholds, searched),
     }
-    network.begin_network(
-        *(store, genes, [own.name for own in types], tiling, VALUES, options.precision),
-        variables=variables,
-        attributes={"samples": len(np.unique(np.concatenate([own.samples for own in types])))},
-    )
-    job.runner.run(store, network.STEP, partial(_correlate_tile, fits, settings), _LABEL)
+    samples = len(np.unique(np.concatenate([own.samples for own in types])))
+    names = [own.name for own in types]
+    contents = Contents(genes, names, samples, correlate.VALUES, options.precision, variables)
+    write_network(stage, contents, partial(_correlate_tile, fits, settings, thresholds))
 
 
 def _layers(own: TypeProfiles, options: ProfileNetworkOptions) -> np.ndarray:
@@ -95,46 +107,29 @@ def _stacked(by_type: list[dict[str, Variable]]) -> dict[str, Variable]:
     }
 
 
-def _extract(job: Job, source: Store, own: TypeProfiles, genes: np.ndarray) -> Store:
+def _extract(
+    job: Job, plan: StagePlan, source: Arrays, own: TypeProfiles, genes: np.ndarray
+) -> Store:
     """The chosen genes of one type, as the `expression(gene, sample)` that a fit reads."""
-    chosen = of_values(own.position, own.samples, genes)
-    recipe = Recipe("profiles", inputs={"source": source.fingerprint, "chosen": chosen})
-    store, label = job.workspace.intermediate(recipe), f"Profiles of {own.name}"
-    gene_bytes = 3 * 8 * source.shape("expression")[2]
-    block = job.block(store, "block", 1024, gene_bytes)
-    blocks = block_count(len(genes), block)
-    job.budget(
-        *(store, label, f"{blocks:,} blocks of {block:,} genes"),
-        memory=min(block, len(genes)) * gene_bytes,
-        disk=8 * len(genes) * len(own.samples),
-    )
-    chunks = {"gene": min(block, 256)}
-    store.begin(
-        labels={"gene": len(genes), "sample": len(own.samples)},
-        variables={
-            "gene_position": Variable(("gene",), "In the source", "int64", values=genes),
-            "sample_position": Variable(("sample",), "In the source", "int64", values=own.samples),
-            "expression": Variable(("gene", "sample"), "Copied", chunks=chunks, compressed=False),
-        },
-        steps={"block": blocks},
-        layout={"block": block, "genes": len(genes)},
-    )
-    job.runner.run(store, "block", partial(_copy_block, source, own.position), label)
-    store.seal()
-    return store
+    inputs = {"source": source.fingerprint, "chosen": of_values(own.position, own.samples, genes)}
+    stage = Stage(job, Recipe("profiles", {}, inputs), plan)
+    copied = Variable(("gene", "sample"), "Copied", chunks={"gene": 256}, compressed=False)
+    stage.begin({"sample": len(own.samples)}, {"expression": copied})
+    stage.map_blocks(partial(_copy_block, source, own, genes), here=not isinstance(source, Store))
+    return stage.seal()
 
 
-def _copy_block(source: Store, cell_type: int, store: Store, index: int) -> None:
-    genes = block_slice(index, store.layout["genes"], store.layout["block"])
-    places = cell_type, store.read("gene_position", genes), store.read("sample_position")
-    store.write("expression", genes, source.read("expression", places))
+def _copy_block(source: Arrays, own: TypeProfiles, genes: np.ndarray, block: slice) -> dict:
+    return {"expression": source.read("expression", (own.position, genes[block], own.samples))}
 
 
-def _correlate_tile(fits: Sequence[Fit], settings: PairSettings, store: Store, index: int) -> dict:
-    result = network.Network(store)
-    rows, columns = result.tiling.tile(index)
-    parts = []
-    for k, (fit, threshold) in enumerate(zip(fits, store.read("threshold"), strict=True)):
-        for (strip,) in tile_strips([fit], settings, rows, columns) if threshold < 1 else ():
-            parts.append(strip_edges(result, k, strip, 0, threshold, rows, columns))
-    return network.write_tile(store, index, parts)
+def _correlate_tile(
+    fits: list[Moments], settings: PairSettings, thresholds: np.ndarray, dtype: np.dtype, tile: Tile
+) -> list[np.ndarray]:
+    return [
+        part
+        for k, fit in enumerate(fits)
+        for part in correlate.correlate_tile(
+            fit, settings, {k: (0, thresholds[k])}, None, dtype, tile
+        )
+    ]

@@ -1,20 +1,16 @@
 """Options of `profile-network`."""
 
-from copy import copy
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field
 
-from detrem_dask.deconvolution.deconvolve_options import TypeOptions
+from detrem_dask.data.input_options import TypeOptions
 from detrem_dask.engine.compute_options import ComputeOptions
 from detrem_dask.io.reading_options import ReferenceOptions
-from detrem_dask.networks.network_options import CSNetOptions, GeneOptions, TileOptions
-from detrem_dask.options import Options, Source
-
-
-def _like(group: type[Options], name: str) -> Any:
-    """An option as another group declares it."""
-    return copy(group.model_fields[name])
+from detrem_dask.networks.csnet.csnet_options import ThresholdOptions
+from detrem_dask.networks.network_options import TileOptions
+from detrem_dask.options import Options, Source, like
+from detrem_dask.preparation.cohort_options import GeneOptions
 
 
 class ProfileInput(Options):
@@ -28,13 +24,13 @@ class ProfileInput(Options):
 class ProfileNetworkOptions(Options):
     """Network"""
 
-    genes: Source = _like(GeneOptions, "genes")
+    genes: Source = like(GeneOptions, "genes")
     min_cells: int = Field(1, ge=1, description="The fewest cells that make a subject's profile.")
-    threshold: float | None = _like(CSNetOptions, "threshold")
-    splits: int = _like(CSNetOptions, "splits")
-    seed: int = _like(CSNetOptions, "seed")
-    precision: Literal["float32", "float64"] = _like(TileOptions, "precision")
-    tile_size: int | None = _like(TileOptions, "tile_size")
+    threshold: float | None = like(ThresholdOptions, "threshold")
+    splits: int = like(ThresholdOptions, "splits")
+    seed: int = like(ThresholdOptions, "seed")
+    precision: Literal["float32", "float64"] = like(TileOptions, "precision")
+    tile_size: int | None = like(TileOptions, "tile_size")
 
 
 class ProfileNetworkCommand(

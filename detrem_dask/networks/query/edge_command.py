@@ -2,7 +2,7 @@
 
 import logging
 
-from detrem_dask.engine.storage import files
+from detrem_dask.engine.storage.outputs import creating
 from detrem_dask.networks.query.edge_options import EdgesCommand
 from detrem_dask.networks.query.edges import select_edges
 from detrem_dask.networks.query.export import write_edges
@@ -12,6 +12,6 @@ logger = logging.getLogger(__name__)
 
 def export_edges(options: EdgesCommand) -> None:
     edges = select_edges(options)
-    with files.creating(options.out, overwrite=options.overwrite) as path:
+    with creating(options.out, overwrite=options.overwrite) as path:
         count = write_edges(edges, path, options.out)
     logger.info("Wrote %s edges to %s", f"{count:,}", options.out)

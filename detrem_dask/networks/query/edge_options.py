@@ -4,14 +4,9 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
+from detrem_dask.data.input_options import FolderInput
 from detrem_dask.io.reading_options import TableOptions
 from detrem_dask.options import Names, Options, Source
-
-
-class FolderInput(Options):
-    """Inputs"""
-
-    folder: Source = Field(description="A command's --out, or one store in it.")
 
 
 class EdgeQuery(Options):

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from detrem_dask.data.cell_types import type_positions
-from detrem_dask.data.network import Network, open_network
+from detrem_dask.data.gene_lists import load_gene_list
+from detrem_dask.data.network import Network
+from detrem_dask.data.results import open_results
 from detrem_dask.io.matching import find_genes
 from detrem_dask.networks.query.edge_options import EdgeQuery, EdgeSelection
 from detrem_dask.networks.query.evidence import error_name
@@ -61,7 +63,7 @@ class Edges:
 
     def _by_tile(self) -> Iterator[np.ndarray]:
         network = self.network
-        for index in np.flatnonzero(network.tile_counts[:, self.types].any(axis=1)).tolist():
+        for index in network.tiles_with(self.types):
             sides = network.tiling.tile(index)
             if all(self.among[side].any() for side in sides) and any(
                 self.touching[side].any() for side in sides
@@ -109,14 +111,10 @@ class Edges:
 
 
 def select_edges(options: EdgeSelection) -> Edges:
-    network = open_network(options.folder)
+    network = open_results(options.folder).network()
     types = np.zeros(len(network.cell_types), bool)
     types[type_positions(options.cell_types, network.cell_types, "--cell-types")] = True
-    among = None
-    if options.genes is not None:
-        from detrem_dask.io.sheets import read_gene_list
-
-        among = read_gene_list(options.genes, options)
+    among = None if options.genes is None else load_gene_list(options.genes, options)
     masks = _gene_mask(network, among, least=2), _gene_mask(network, options.neighbours, least=1)
     return Edges(network, options, types, *masks)
 

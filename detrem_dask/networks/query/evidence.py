@@ -24,7 +24,7 @@ class Evidence:
 
 def is_unjudged(network: Network) -> bool:
     """Whether a λ chose the edges, though each has a standard error."""
-    return "threshold" in network.store.plan["arrays"] and "null_standard_error" in network.values
+    return "threshold" in network.store and "null_standard_error" in network.values
 
 
 def firm_edges(network: Network, types: Sequence[int]) -> Iterator[tuple[int, np.ndarray]]:
@@ -66,8 +66,11 @@ def _by_type(
 ) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
     """A type, its edges in one tile, and the firm ones among them."""
     thresholds = network.store.read("threshold") if is_unjudged(network) else None
-    for index in np.flatnonzero(network.tile_counts[:, list(types)].any(axis=1)).tolist():
-        parts = np.split(network.tile_edges(index), np.cumsum(network.tile_counts[index])[:-1])
+    for index in network.tiles_with(list(types)) if len(types) else ():
+        tile = network.tile_edges(index)
+        parts = np.split(
+            tile, np.searchsorted(tile["cell_type"], range(1, len(network.cell_types)))
+        )
         for k in types:
             edges = firm = parts[k]
             if thresholds is not None:

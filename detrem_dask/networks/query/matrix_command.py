@@ -7,11 +7,10 @@ import numpy as np
 import xarray as xr
 
 from detrem_dask.data.cell_types import type_positions
-from detrem_dask.data.network import open_network
-from detrem_dask.engine.storage import files
+from detrem_dask.data.gene_lists import listed_genes
+from detrem_dask.data.results import open_results
+from detrem_dask.engine.storage.outputs import creating
 from detrem_dask.errors import InputError
-from detrem_dask.io.matching import find_genes
-from detrem_dask.io.sheets import read_gene_list
 from detrem_dask.io.tsv import tsv
 from detrem_dask.networks.query.matrix_options import MOST_GENES, MatrixCommand
 from detrem_dask.networks.query.submatrix import submatrix
@@ -22,7 +21,7 @@ logger = logging.getLogger(__name__)
 def export_matrix(options: MatrixCommand) -> xr.Dataset:
     if options.out is None:
         return _matrices(options)
-    with files.creating(options.out, overwrite=options.overwrite) as path:
+    with creating(options.out, overwrite=options.overwrite) as path:
         result = _matrices(options)
         _write(result, path)
     logger.info("Wrote the matrices of %s genes to %s", f"{len(result['gene']):,}", options.out)
@@ -30,12 +29,12 @@ def export_matrix(options: MatrixCommand) -> xr.Dataset:
 
 
 def _matrices(options: MatrixCommand) -> xr.Dataset:
-    network = open_network(options.folder)
+    network = open_results(options.folder).network()
     name = network.values[0]
     if options.semidefinite and name != "correlation":
-        raise InputError(f"--semidefinite needs correlations, and {options.folder} holds {name!r}.")
+        raise InputError(f"--semidefinite needs correlations, and this result holds {name!r}.")
     types = type_positions(options.cell_types, network.cell_types, "--cell-types")
-    genes = find_genes(read_gene_list(options.genes, options), network.genes, "the network")
+    genes = listed_genes(options.genes, options, network.genes, "the network")
     if len(genes) > MOST_GENES:
         raise InputError(
             f"--genes names {len(genes):,} of the network's genes, and the limit is "
@@ -51,7 +50,7 @@ def _matrices(options: MatrixCommand) -> xr.Dataset:
         result["distance"] = "cell_type", np.linalg.norm(values - given, axis=(1, 2))
         for type_name, distance in zip(type_names, result["distance"].values, strict=True):
             logger.info("%s: moved by %.3g in the Frobenius norm", type_name, distance)
-    estimable = network.store.read("estimable")[types][:, genes]
+    estimable = network.estimable[types][:, genes]
     return result.assign(
         {
             name: (("cell_type", "gene_a", "gene_b"), values),

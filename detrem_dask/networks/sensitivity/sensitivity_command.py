@@ -1,6 +1,5 @@
 """`sensitivity`."""
 
-import contextlib
 import logging
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,13 +7,15 @@ from dataclasses import replace
 import numpy as np
 
 from detrem_dask.engine.job import Job, open_job
-from detrem_dask.engine.storage import files
+from detrem_dask.engine.stage import Stage
+from detrem_dask.engine.stage_plans import Tiles
 from detrem_dask.engine.storage.fingerprints import Recipe
-from detrem_dask.engine.storage.store import MARKER, Store
-from detrem_dask.engine.storage.workspace import work_stores
+from detrem_dask.engine.storage.store import Store
+from detrem_dask.engine.storage.workspace import discard, work_stores
 from detrem_dask.errors import InputError
-from detrem_dask.networks.csnet.correlate import describe_network
-from detrem_dask.networks.network_command import fit_network, network_recipe
+from detrem_dask.logs import quiet_below
+from detrem_dask.networks.network_command import network_recipe
+from detrem_dask.networks.network_estimator import NetworkEstimator, describe_network
 from detrem_dask.networks.sensitivity import stability
 from detrem_dask.networks.sensitivity.perturbation_math import Scenario
 from detrem_dask.networks.sensitivity.sensitivity_options import (
@@ -22,7 +23,7 @@ from detrem_dask.networks.sensitivity.sensitivity_options import (
     SensitivityCommand,
 )
 from detrem_dask.preparation.design import Design, check_separable, load_design
-from detrem_dask.preparation.normalise import Expression, normalise, request_expression
+from detrem_dask.preparation.normalise import Expression, normalise, select_expression
 
 logger = logging.getLogger(__name__)
 
@@ -30,22 +31,26 @@ logger = logging.getLogger(__name__)
 def sensitivity(options: SensitivityCommand) -> Store | None:
     with open_job(options) as job:
         design = load_design(job, options)
-        request = request_expression(job, design, options)
-        as_given = network_recipe(job, request, options)
-        for scenario in _scenarios(options):
+        selection = select_expression(design, options)
+        estimator: NetworkEstimator = options.entry.load()(job, design, options)
+        as_given, scenarios = network_recipe(selection, estimator), _scenarios(options)
+        for scenario in scenarios:
             for other in _perturbed(design, scenario, options):
                 check_separable(other.proportions, other.cell_types, _under(scenario))
-        settings = (
-            as_given.settings | options.settings(PerturbationOptions) | {"seed": options.seed}
+        logger.info(
+            f"Fitting {len(scenarios) * options.replicates:,} more networks after the first"
         )
-        recipe = Recipe("sensitivity", settings, as_given.inputs)
-        store = job.workspace.result(recipe, stability.NAME, (stability.TABLE,))
-        if not job.is_done(store):
-            _measure(
-                job, store, replace(as_given, kind="baseline"), normalise(job, request), options
-            )
-        if not job.dry_run:
-            _describe(job.publish(store, {stability.TABLE: stability.summary_table(store)}))
+        recipe = as_given.with_settings(**options.settings(PerturbationOptions))
+        last = stability.stability_plan(selection.shape, len(scenarios), options)
+        baseline = replace(as_given, kind="baseline")
+        job.produce(
+            replace(recipe, kind="sensitivity"),
+            stability.NAME,
+            [*selection.plans(), *estimator.plans(selection.shape), last],
+            lambda store: _measure(job, store, baseline, normalise(job, selection), options),
+            {"sensitivity.tsv": stability.summary_table},
+            _describe,
+        )
     return job.result(stability.NAME)
 
 
@@ -72,16 +77,13 @@ def _measure(
 ) -> None:
     """Every network has the baseline's genes, size factors and tiles."""
     baseline, scenarios = job.workspace.intermediate(recipe), _scenarios(options)
-    samples, types = expression.design.proportions.shape
-    shape = samples, types, len(expression.genes)
-    asked = baseline.layout.get("tile") or options.tile_size
-    tiling = stability.plan_stability(job, store, shape, len(scenarios), options.precision, asked)
-    options = options.model_copy(update={"tile_size": tiling.size})
-    if not job.is_done(baseline):
+    plan = stability.stability_plan(expression.shape, len(scenarios), options)
+    if baseline.has_begun:
+        plan = replace(plan, side=baseline.plan.layout["tile"])
+    stage = Stage(job, store, plan)
+    options = options.model_copy(update={"tile_size": stage.size})
+    if not job.runner.is_whole(baseline):
         fit_network(job, baseline, expression, options)
-    if job.dry_run:
-        print(f"Then {len(scenarios) * options.replicates:,} more such networks, one at a time")
-        return
     baseline.seal()
     describe_network(baseline)
     tallies: dict[str, list[Store]] = {scenario.name: [] for scenario in scenarios}
@@ -89,45 +91,45 @@ def _measure(
         for number, design in enumerate(_perturbed(expression.design, scenario, options), 1):
             logger.info("%s: replicate %d of %d", scenario.name, number, options.replicates)
             try:
-                tally = _replicate(job, baseline, replace(expression, design=design), options)
+                tally = _replicate(
+                    job,
+                    baseline,
+                    replace(plan, side=stage.size, disk=0),
+                    replace(expression, design=design),
+                    options,
+                )
             except InputError as error:
                 raise InputError(f"{_under(scenario)} cannot be fitted. {error}") from None
             tallies[scenario.name].append(tally)
-    stability.write_stability(job, store, baseline, tallies)
+    stability.write_stability(stage, baseline, tallies)
+
+
+def fit_network(
+    job: Job, store: Store, expression: Expression, options: SensitivityCommand
+) -> None:
+    options.entry.load()(job, expression.design, options).fit(store, expression)
 
 
 def _replicate(
-    job: Job, baseline: Store, expression: Expression, options: SensitivityCommand
+    job: Job, baseline: Store, plan: Tiles, expression: Expression, options: SensitivityCommand
 ) -> Store:
     """Fit one network and keep only its tally, so that disk use does not grow with replicates."""
     settings = {"tile": options.tile_size}
     inputs = {"baseline": baseline.fingerprint, "design": expression.design.fingerprint}
-    tally = job.workspace.intermediate(Recipe("tally", settings, {**inputs}))
+    tally = job.workspace.intermediate(Recipe("tally", settings, inputs))
     if job.runner.is_whole(tally):
         return tally
-    other = job.workspace.intermediate(Recipe("perturbed", settings, {**inputs}))
+    other = job.workspace.intermediate(Recipe("perturbed", settings, inputs))
     shared = {each.location for each in work_stores(job.workspace.location).values()}
     shared = shared - {other.location} | {tally.location}
-    with _quiet_stages():
+    # What stages say of proportions that were made wrong would read as news of the user's.
+    with quiet_below(logging.ERROR):
         fit_network(job, other, expression, options)
-    stability.tally(job, tally, baseline, other)
+    stability.tally(Stage(job, tally, plan), baseline, other)
     for each in work_stores(job.workspace.location).values():
         if each.location not in shared:
-            files.remove(each.path(MARKER))
-            files.remove(each.location)
+            discard(each)
     return tally
-
-
-@contextlib.contextmanager
-def _quiet_stages() -> Iterator[None]:
-    """What stages say of proportions that were made wrong would read as news of the user's."""
-    own = logging.getLogger("detrem_dask")
-    level = own.level
-    own.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        own.setLevel(level)
 
 
 def _describe(store: Store) -> None:

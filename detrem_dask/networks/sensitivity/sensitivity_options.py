@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from detrem_dask.networks.network_options import NetworkCommand
-from detrem_dask.options import Options
+from detrem_dask.options import IS_A_LIST, Options
 
 
 def _as_levels(value: Any) -> Any:
@@ -15,7 +15,7 @@ def _as_levels(value: Any) -> Any:
 
 
 _Levels = Annotated[
-    tuple[Annotated[float, Field(ge=1e-6, le=1e12)], ...], BeforeValidator(_as_levels)
+    tuple[Annotated[float, Field(ge=1e-6, le=1e12)], ...], BeforeValidator(_as_levels), IS_A_LIST
 ]
 
 
@@ -34,6 +34,7 @@ class PerturbationOptions(Options):
     )
     permuted: bool = Field(True, description="Shuffle the proportions among samples, as a control.")
     replicates: int = Field(10, ge=1, le=1000, description="Networks for each of these scenarios.")
+    seed: int = Field(0, ge=0, description="The seed of the perturbations, and of any splits.")
 
 
 class SensitivityCommand(PerturbationOptions, NetworkCommand):

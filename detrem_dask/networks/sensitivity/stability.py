@@ -1,22 +1,23 @@
 """How the edges of a baseline network fare in other networks on the same tiles."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from detrem_dask.data import network
-from detrem_dask.data.network import Network
-from detrem_dask.engine.blocks import Tiling
-from detrem_dask.engine.job import Job
-from detrem_dask.engine.stage_plans import plan_tiles, regression_cost
-from detrem_dask.engine.storage.store import Store, Variable
+from detrem_dask.data.network import KEYS, STEP, StoredNetwork
+from detrem_dask.engine.blocks import Tile
+from detrem_dask.engine.stage import Stage
+from detrem_dask.engine.stage_plans import Tiles
+from detrem_dask.engine.storage.store import Labels, Store, Variable
 from detrem_dask.io.tsv import tsv
-from detrem_dask.networks.csnet.gene_moments import PairSettings
+from detrem_dask.networks.csnet.gene_moments import PairSettings, regression_plan
+from detrem_dask.networks.network_options import TileOptions
+from detrem_dask.networks.tile_writer import Contents, disk_bytes, write_network, writing_bytes
+from detrem_dask.preparation.design import Shape
 
 NAME = "sensitivity.zarr"
-TABLE = "sensitivity.tsv"
-_LABEL = "Stability"
 _MEASURES = {
     "edges": "Edges under the changed proportions",
     "kept": "Share of the baseline's edges that are still edges, with their sign",
@@ -25,35 +26,27 @@ _MEASURES = {
 }
 
 
-def plan_stability(
-    job: Job,
-    store: Store,
-    shape: tuple[int, int, int],
-    scenarios: int,
-    precision: str,
-    tile_size: int | None,
-) -> Tiling:
-    """Tiles that the networks can use too. `shape` is their samples, types and genes."""
-    samples, types, genes = shape
-    stored = types, 1 + scenarios, precision
-    # Comparing holds two tiles' edges, with their keys and matches.
-    per_pair = max(network.writing_bytes(*stored), network.writing_bytes(types, 6, precision))
+def stability_plan(shape: Shape, scenarios: int, options: TileOptions) -> Tiles:
+    """Tiles that the networks can use too."""
+    precision, stored = options.precision, (shape.types, 1 + scenarios, options.precision)
     settings = PairSettings("wls", "clip", precision)
-    cost = regression_cost(samples, types, settings, fits=2, bytes_per_pair=per_pair)
-    disk = network.disk_bytes(genes, *stored, density=0.01)
-    return plan_tiles(job, store, _LABEL, genes, cost, tile_size, disk)
+    return replace(
+        regression_plan("Stability", shape, settings, options.tile_size, fits=2),
+        # Comparing holds two tiles' edges, with their keys and matches.
+        pair_bytes=max(writing_bytes(*stored), writing_bytes(shape.types, 6, precision)),
+        disk=disk_bytes(shape.genes, *stored, density=0.01),
+    )
 
 
-def tally(job: Job, store: Store, baseline: Store, other: Store) -> None:
+def tally(stage: Stage, baseline: Store, other: Store) -> None:
     """For each tile, save which of the baseline's edges `other` keeps, and record its counts."""
-    store.begin(labels={}, variables={}, steps={"tile": len(Network(baseline).tiling)})
-    job.runner.run(store, "tile", partial(_tally_tile, baseline, other), "Comparing")
-    store.seal()
+    stage.map_tiles(partial(_tally_tile, baseline, other))
+    stage.seal()
 
 
-def _tally_tile(baseline: Store, other: Store, store: Store, index: int) -> dict:
-    before, after = (Network(each).tile_edges(index) for each in (baseline, other))
-    types, genes = baseline.layout["types"], baseline.layout["genes"]
+def _tally_tile(baseline: Store, other: Store, store: Store, tile: Tile) -> dict:
+    before, after = (each.load(STEP, tile.number) for each in (baseline, other))
+    types, genes, _ = baseline.shape("correlation")
     old_keys, new_keys = (
         (edges["cell_type"].astype(np.int64) * genes + edges["gene_a"]) * genes + edges["gene_b"]
         for edges in (before, after)
@@ -69,16 +62,14 @@ def _tally_tile(baseline: Store, other: Store, store: Store, index: int) -> dict
 
     squares = by_type(before, (now - before["correlation"]) ** 2)
     squares = squares + by_type(added, added["correlation"].astype(float) ** 2)
-    store.save("tile", index, np.packbits(is_kept))
+    store.save("tile", tile.number, np.packbits(is_kept))
     sums = by_type(after), by_type(before, is_kept), by_type(added), squares
     return {"sums": np.array(sums).tolist()}
 
 
-def write_stability(
-    job: Job, store: Store, baseline: Store, tallies: Mapping[str, Sequence[Store]]
-) -> None:
+def write_stability(stage: Stage, baseline: Store, tallies: Mapping[str, Sequence[Store]]) -> None:
     """`tallies` has each scenario's replicates."""
-    base = Network(baseline)
+    base = StoredNetwork(baseline)
     values = {"correlation": "With the proportions as given; 0 where there is no edge"} | {
         f"stability_{name}": "Share of the replicates that keep the edge, with its sign"
         for name in tallies
@@ -90,7 +81,7 @@ def write_stability(
         ]
     )
     edges, kept, added, squares = np.moveaxis(sums, 2, 0)
-    before, genes = base.tile_counts.sum(axis=0), base.tiling.genes
+    before, genes = base.edge_counts, base.tiling.genes
     with np.errstate(invalid="ignore"):  # A share of nothing is NaN.
         shares = kept / before, added / (genes * (genes - 1) // 2 - before)
     measures = zip(_MEASURES.items(), (edges, *shares, np.sqrt(2 * squares)), strict=True)
@@ -102,30 +93,27 @@ def write_stability(
     variables["estimable"] = Variable(
         ("cell_type", "gene"), "In the baseline", "bool", values=baseline.read("estimable")
     )
-    network.begin_network(
-        *(store, base.genes, base.cell_types, base.tiling, values, baseline.layout["precision"]),
-        labels={"scenario": list(tallies), "replicate": np.arange(sums.shape[1])},
-        variables=variables,
-        attributes={"samples": baseline.facts["samples"]},
+    samples = baseline.plan.attributes["samples"]
+    labels: dict[str, Labels] = {"scenario": list(tallies), "replicate": np.arange(sums.shape[1])}
+    contents = Contents(
+        base.genes, base.cell_types, samples, values, base.precision, variables, labels
     )
-    job.runner.run(store, network.STEP, partial(_write_tile, baseline, tallies), _LABEL)
+    write_network(stage, contents, partial(_stable_edges, baseline, tallies))
 
 
-def _write_tile(
-    baseline: Store, tallies: Mapping[str, Sequence[Store]], store: Store, index: int
-) -> dict:
-    before = Network(baseline).tile_edges(index)
-    edges = np.empty(len(before), Network(store).dtype)
-    for name in (*dict(network.KEYS), "correlation"):
+def _stable_edges(
+    baseline: Store, tallies: Mapping[str, Sequence[Store]], dtype: np.dtype, tile: Tile
+) -> list[np.ndarray]:
+    before = baseline.load(STEP, tile.number)
+    edges = np.empty(len(before), dtype)
+    for name in (*dict(KEYS), "correlation"):
         edges[name] = before[name]
     for name, replicates in tallies.items():
         count = np.zeros(len(edges), np.uint16)
         for each in replicates:
-            count += np.unpackbits(each.load("tile", index), count=len(edges))
+            count += np.unpackbits(each.load("tile", tile.number), count=len(edges))
         edges[f"stability_{name}"] = count / len(replicates)
-    parts = [edges]
-    del before, edges
-    return network.write_tile(store, index, parts)
+    return [edges]
 
 
 def summary_table(store: Store) -> bytes:

@@ -1,0 +1,101 @@
+"""A finished store as an xarray Dataset, which is read lazily and checked as it is."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import dask.array
+import numpy as np
+import xarray as xr
+
+from detrem_dask.engine.storage.fingerprints import of_values
+from detrem_dask.engine.storage.store import FinishedStore, Store
+
+
+class Record(Mapping[str, Any], str):
+    """A dict that is also its own JSON text, since netCDF takes no dict as an attribute."""
+
+    def __getitem__(self, name: Any) -> Any:
+        return json.loads(self)[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(json.loads(self))
+
+    def __len__(self) -> int:
+        return len(json.loads(self))
+
+    def __eq__(self, other: object) -> bool:
+        return str(self) == str(other) if isinstance(other, str) else json.loads(self) == other
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
+
+
+@dataclass(frozen=True)
+class _Chunks:
+    """One array of a store, as Dask reads it."""
+
+    store: FinishedStore
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    ndim: int
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        return self.store.read(self.name, index)
+
+
+def as_dataset(store: FinishedStore) -> xr.Dataset:
+    variables = {}
+    for name in store.plan.arrays:
+        grid = store.grid(name)
+        if grid.dims == (name,):
+            values = store.read(name)
+        else:
+            chunks = _Chunks(store, name, grid.shape, grid.dtype, len(grid.shape))
+            empty = np.empty((0,) * chunks.ndim, grid.dtype)
+            values = dask.array.from_array(
+                chunks, grid.chunks, _task_name(store, name), fancy=False, meta=empty
+            )
+        variables[name] = xr.Variable(grid.dims, values, {"long_name": grid.description})
+    attributes = {name: _portable(value) for name, value in store.attributes.items()}
+    if "tile" in store.plan.layout:
+        attributes["tile_size"] = store.plan.layout["tile"]
+    dataset = xr.Dataset(variables, attrs=attributes)
+    dataset.encoding["store"] = store.location
+    return dataset
+
+
+def store_behind(dataset: Any) -> str | None:
+    """The store of which a Dataset is still an untouched view. Queries are quicker there.
+
+    Dask names an array by its graph, so any edit, selection or load changes the name.
+    """
+    if not isinstance(dataset, xr.Dataset) or "store" not in dataset.encoding:
+        return None
+    store = Store(dataset.encoding["store"])
+    if not store.is_sealed or set(dataset.variables) != {*store.plan.arrays}:
+        return None
+    for name in store.plan.arrays:
+        if dataset[name].dims != store.grid(name).dims:
+            return None
+        if name in dataset.dims:
+            if dataset[name].values.tolist() != store.labels(name):
+                return None
+        elif not dataset[name].chunks or dataset[name].data.name != _task_name(store, name):
+            return None
+    return store.location
+
+
+def _task_name(store: Store, name: str) -> str:
+    return f"{name}-{of_values(store.location, store.fingerprint)}"
+
+
+def _portable(value: Any) -> Any:
+    """netCDF has no dicts and no booleans."""
+    if isinstance(value, dict):
+        return Record(json.dumps(value))
+    return int(value) if isinstance(value, bool) else value

@@ -1,0 +1,50 @@
+"""The one loader of proportions: from a result, a simulation's truth, or any tool's table."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+from detrem_dask.data.results import find_results, is_xarray
+from detrem_dask.engine.storage.arrays import Arrays
+from detrem_dask.engine.storage.downloads import fetched
+from detrem_dask.errors import InputError
+from detrem_dask.io.proportion_tables import Proportions, read_proportions
+from detrem_dask.io.reading_options import TableOptions
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# What proportions are a share of. A user's table does not say.
+Share = Literal["cell", "rna", "given"]
+_KNOWN: tuple[Share, ...] = ("cell", "rna")
+
+
+def load_proportions(
+    source: Any,
+    options: TableOptions,
+    samples: Sequence[str] | None = None,
+    *,
+    check_sums: bool = False,
+) -> dict[Share, Proportions]:
+    """`samples` are another input's, which show on which side a table has its own."""
+    if results := find_results(source):
+        store = results.get("deconvolution") or results.get("truth")
+        if store is None:
+            raise InputError(f"{results.name} holds no proportions, and no finished deconvolution.")
+        return stored_proportions(store)
+    with fetched(source) as local:
+        table = read_proportions(local, options, list(samples or ()) or None, check_sums)
+    name = f"{source.name}s.tsv" if is_xarray(source) else source if isinstance(source, str) else ""
+    named = (share for share in _KNOWN if name.endswith(f"{share}_fractions.tsv"))
+    return {next(named, "given"): table}
+
+
+def stored_proportions(store: Arrays) -> dict[Share, Proportions]:
+    labels = store.labels("sample"), store.labels("cell_type")
+    shares = (share for share in _KNOWN if f"{share}_fraction" in store)
+    return {share: Proportions(*labels, store.read(f"{share}_fraction")) for share in shares}
+
+
+def as_frame(proportions: Proportions) -> "pd.DataFrame":
+    import pandas as pd
+
+    return pd.DataFrame(proportions.values, proportions.samples, proportions.cell_types)
