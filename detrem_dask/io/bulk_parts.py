@@ -1,113 +1,123 @@
-"""One file or object of a bulk cohort, read onto the shelf."""
+"""One file or object of a bulk cohort, checked and summed as it is read."""
 
 import logging
-import re
 from collections.abc import Mapping
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from detrem_dask.errors import InputError
+from detrem_dask.io import scale
 from detrem_dask.io.expression_table import find_values
+from detrem_dask.io.gene_labels import are_genes
 from detrem_dask.io.matrix import SLAB_VALUES, Matrix
-from detrem_dask.io.matrix_forms import is_matrix, open_matrix
+from detrem_dask.io.matrix_forms import open_source
 from detrem_dask.io.opening import decoding
 from detrem_dask.io.reading_options import BulkOptions
-from detrem_dask.io.shelf import Shelf, Tile
-from detrem_dask.io.table_forms import open_table
+from detrem_dask.io.shelf import Keep, Shelved
+from detrem_dask.io.table import Table
 from detrem_dask.limits import check_limit
 
 logger = logging.getLogger(__name__)
 
-_FILE_ENDING = re.compile(
-    r"((^|[._-])(quant(\.genes)?\.sf|abundance\.tsv)|[._-]?ReadsPerGene\.out\.tab"
-    r"|\.(genes|isoforms)\.results|(\.(htseq|counts?|tsv|csv|txt|tab|gct|sf|xlsx?|parquet))*)"
-    r"(\.gz)?$",
-    re.IGNORECASE,
-)
 
-
-@dataclass(frozen=True)
 class Part:
-    name: str
-    genes: list[str]  # As the file has them
-    gene_columns: Mapping[str, list[str]]
-    samples: list[str]  # [""] for one sample that the file does not name
-    samples_in: str
-    tiles: list[Tile]
-    remedy: str = "Give counts, CPM or TPM."
+    def __init__(self, name: str, remedy: str, options: BulkOptions, keep: Keep) -> None:
+        self.name, self.remedy, self.options, self.keep = name, remedy, options, keep
+        self.genes: list[str] = []  # As the file has them
+        self.gene_columns: Mapping[str, list[str]] = {}
+        self.samples: list[str] = []  # [""] for one sample that the file does not name
+        self.samples_in = "columns"
+        self.gene_totals, self.sample_totals = np.zeros(0), np.zeros(0)
+        self.is_integer = True
+        self.pieces: list[tuple[Shelved, slice, int]] = []  # With their rows and first column
+        self._is_gene = np.zeros(0, bool)
+        self.scale = scale.Evidence()
 
+    def read_table(self, table: Table) -> None:
+        found, side = find_values(table, self.options.strand), self.options.samples_in
+        if side == "rows" or (side == "auto" and found.has_genes_in_columns()):
+            logger.info(f"{table.name} has its samples in rows")
+            self.genes, self.samples_in = found.names, "rows"
+            for block in found.blocks():
+                self.samples += block.texts[0]
+                self._add(block.values.T, 0, len(self.sample_totals))
+            return
+        self.samples = [""] if found.is_unnamed else found.names
+        check_limit("samples", len(self.samples), table.name)
+        annotations: list[list[str]] = [[] for _ in found.annotations]
+        for block in found.blocks():
+            for column, cells in zip([self.genes, *annotations], block.texts, strict=True):
+                column += cells
+            self._add(block.values, len(self.gene_totals), 0)
+        self.gene_columns = found.by_heading(annotations)
 
-def read_part(source: Any, options: BulkOptions, shelf: Shelf) -> Part:
-    if not is_matrix(source):
-        return _of_table(source, options, shelf)
-    with open_matrix(source, options, options.bulk_layer, options.samples_in) as matrix:
-        return _of_matrix(matrix, options, shelf)
+    def read_matrix(self, matrix: Matrix) -> None:
+        if not matrix.profile_count:
+            raise InputError(f"{matrix.name} has no samples.")
+        check_limit("samples", matrix.profile_count, matrix.name)
+        self.genes, self.gene_columns = matrix.genes, matrix.gene_columns
+        with decoding(matrix.name):
+            self.samples = matrix.read_profiles()
+            if len(self.samples) != matrix.profile_count:
+                raise ValueError("its matrix and its labels differ in size")
+        self.samples_in = "columns" if self.options.samples_in == "columns" else "rows"
+        self._grow()
+        for by_gene, start, values in matrix.slabs():
+            step = max(SLAB_VALUES // max(values.shape[1], 1), 1)
+            for line in range(0, values.shape[0], step):
+                block = values[line : line + step]
+                block = block if isinstance(block, np.ndarray) else block.astype(float).toarray()
+                if by_gene:
+                    self._add(block, start + line, 0)
+                else:
+                    self._add(block.T, 0, start + line)
 
-
-def names_from_files(sources: list[Any]) -> list[str]:
-    """Name each sample after its file, or after its folder if the files are named alike."""
-    if not all(isinstance(source, str | Path) for source in sources):
-        return [f"sample{number}" for number in range(1, len(sources) + 1)]
-    paths = [Path(source).absolute() for source in sources]
-    stems = [_FILE_ENDING.sub("", path.name, count=1) for path in paths]
-    if all(stems) and (len(set(stems)) > 1 or len(set(paths)) == 1):
-        return stems
-    if any(stems) and not all(stems):
-        return [stem or path.parent.name for stem, path in zip(stems, paths, strict=True)]
-    folders = zip(*([folder.name for folder in path.parents] for path in paths), strict=False)
-    differing = (list(level) for level in folders if len(set(level)) > 1)
-    return next(differing, [path.parent.name for path in paths])
-
-
-def _of_table(source: Any, options: BulkOptions, shelf: Shelf) -> Part:
-    table = open_table(source, options)
-    found = find_values(table, options.strand)
-    is_turned = options.samples_in == "rows" or (
-        options.samples_in == "auto" and found.has_genes_in_columns()
-    )
-    names = [""] if found.is_unnamed and not is_turned else found.names
-    if is_turned:
-        logger.info("%s has its samples in rows", table.name)
-    else:
-        check_limit("samples", len(names), table.name)
-    texts: list[list[str]] = [[] for _ in range(1 + len(found.annotations))]
-    tiles = []
-    for block in found.blocks():
-        start = len(texts[0])
-        tiles.append(
-            shelf.keep(block.values.T, 0, start)
-            if is_turned
-            else shelf.keep(block.values, start, 0)
-        )
-        for column, cells in zip(texts, block.texts, strict=True):
-            column += cells
-    if is_turned:
-        return Part(table.name, names, {}, texts[0], "rows", tiles)
-    return Part(table.name, texts[0], found.by_heading(texts[1:]), names, "columns", tiles)
-
-
-def _of_matrix(matrix: Matrix, options: BulkOptions, shelf: Shelf) -> Part:
-    if not matrix.profile_count:
-        raise InputError(f"{matrix.name} has no samples.")
-    check_limit("samples", matrix.profile_count, matrix.name)
-    tiles = []
-    for slab in matrix.slabs():
-        width = matrix.profile_count if slab.by_gene else len(matrix.genes)
-        lines = np.repeat(slab.lines, np.diff(slab.pointers))
-        step = max(SLAB_VALUES // width, 1)
-        for start in range(lines.min(), lines.max() + 1, step):
-            height = min(step, lines.max() + 1 - start)
-            inside = (lines >= start) & (lines < start + height)
-            places = (lines[inside] - start) * width + slab.indices[inside]
-            dense = np.bincount(places, slab.values[inside], height * width).reshape(height, width)
-            tiles.append(
-                shelf.keep(dense, start, 0) if slab.by_gene else shelf.keep(dense.T, 0, start)
+    def _grow(self) -> None:
+        """Make room for the labels that have been read since the last block."""
+        self._is_gene = np.append(self._is_gene, are_genes(self.genes[len(self._is_gene) :]))
+        self.gene_totals, self.sample_totals = (
+            np.append(totals, np.zeros(len(labels) - len(totals)))
+            for totals, labels in (
+                (self.gene_totals, self.genes),
+                (self.sample_totals, self.samples),
             )
-    with decoding(matrix.name):
-        samples = matrix.read_profiles()
-    samples_in = "columns" if options.samples_in == "columns" else "rows"
-    remedy = matrix.remedy("--bulk-layer")
-    return Part(matrix.name, matrix.genes, matrix.gene_columns, samples, samples_in, tiles, remedy)
+        )
+
+    def _add(self, values: np.ndarray, row: int, column: int) -> None:
+        """`values` (gene, sample) start at this row and column of the file."""
+        self._grow()
+        if not values.size:
+            return
+        rows = slice(row, row + len(values))
+        if not (is_gene := self._is_gene[rows]).all():
+            values = np.where(is_gene[:, None], values, 0)
+        least = -np.finfo(np.float64).max if self.options.assume_linear else 0
+        if not (values.min() >= least and np.isfinite(high := values.max())):
+            i, j = np.argwhere(~np.isfinite(values) | (values < least))[0]
+            where = f"gene {self.genes[row + i]!r} in sample {self.samples[column + j]!r}"
+            remedy = f"{self.remedy} If the values really are linear, add --assume-linear."
+            raise scale.refuse_value(values[i, j], where, self.name, remedy)
+        self.gene_totals[rows] += values.sum(axis=1, dtype=np.float64)
+        self.sample_totals[column : column + values.shape[1]] += values.sum(
+            axis=0, dtype=np.float64
+        )
+        if self.is_integer and values.dtype.kind == "f":
+            self.is_integer = bool((values == np.rint(values)).all())
+        if self.scale.wants_profiles(high) and column < scale.PROFILES:
+            i, j = np.nonzero(values[:, : scale.PROFILES - column])
+            self.scale.add(column + j, row + i, values[i, j])
+        self.pieces.append((self.keep(values), rows, column))
+
+
+def read_part(source: Any, options: BulkOptions, keep: Keep) -> Part:
+    with open_source(source, options, options.bulk_layer, options.samples_in) as opened:
+        if isinstance(opened, Table):
+            part = Part(opened.name, scale.GIVE_COUNTS, options, keep)
+            part.read_table(opened)
+        else:
+            part = Part(opened.name, opened.remedy("--bulk-layer"), options, keep)
+            part.read_matrix(opened)
+    if not options.assume_linear:  # Each file alone, since one of many may be on another scale
+        part.scale.require_linear(part.name, part.remedy)
+    return part

@@ -2,7 +2,6 @@
 
 import logging
 import re
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,7 +10,7 @@ import numpy as np
 from detrem_dask.errors import InputError, some
 from detrem_dask.io import numbers, words
 from detrem_dask.io.matching import locate_samples
-from detrem_dask.io.matrix import Coded, code, decode
+from detrem_dask.io.matrix import Coded, Readers, code, decode
 from detrem_dask.io.reading_options import ReferenceOptions
 from detrem_dask.io.table import require_unique
 from detrem_dask.io.table_forms import open_table
@@ -22,8 +21,6 @@ logger = logging.getLogger(__name__)
 
 ONE_SUBJECT = "all"
 _CELL_COUNT = re.compile(r"(psbulk_)?(n|num)?[\W_]*cells|cell[\W_]*counts?|n[\W_]*nuclei", re.I)
-
-Readers = Mapping[str, Callable[[], Coded]]
 
 
 @dataclass(frozen=True)
@@ -48,9 +45,7 @@ class CellTable:
                 f"({some(self.cells, 3)}). Put the matrix's cell names in the table's first column."
             )
         if found < len(self.cells):
-            logger.info(
-                "%s cells of %s are not in %s", f"{len(self.cells) - found:,}", self.name, name
-            )
+            logger.info(f"{len(self.cells) - found:,} cells of {self.name} are not in {name}")
 
         def read(column: str) -> Coded:
             return code(decode((rows, self.columns[column])))
@@ -94,7 +89,7 @@ def group_cells(columns: Readers, options: ReferenceOptions, name: str) -> Group
     if not is_kept.any():
         raise InputError(f"No cell of {name} has both a type and a subject. {_candidates(columns)}")
     if left_out := int((~is_kept).sum()):
-        logger.warning("%s cells have no type or no subject, and are left out.", f"{left_out:,}")
+        logger.warning(f"{left_out:,} cells have no type or no subject, and are left out.")
     (subject, subject_names), (cell_type, type_names) = (
         _in_order(codes[is_kept], names) for codes, names in (subjects, types)
     )
@@ -104,7 +99,7 @@ def group_cells(columns: Readers, options: ReferenceOptions, name: str) -> Group
             f"and the limit is {LIMITS['cell types']}. {_candidates(columns)}"
         )
     for label in sorted({"NA", "nan", "None"} & {*type_names, *subject_names}):
-        logger.warning("%s: %r is read as a label. Empty it where it means none.", name, label)
+        logger.warning(f"{name}: {label!r} is read as a label. Empty it where it means none.")
     group = subject * len(type_names) + cell_type
     counts = _cell_counts(columns, is_kept, group, options, name)
     if counts is None and len(subject_names) > max(0.9 * len(group), len(type_names)):
@@ -117,9 +112,8 @@ def group_cells(columns: Readers, options: ReferenceOptions, name: str) -> Group
     cells = np.bincount(group, counts, shape[0] * shape[1]).reshape(shape).astype(np.float64)
     if counts is None and cells.max() == 1:
         logger.warning(
-            "%s has one row for each subject and type, and each counts as one cell. If they are "
-            "sums of cells, name the column that counts them with --cell-count-key.",
-            name,
+            f"{name} has one row for each subject and type, and each counts as one cell. If they "
+            "are sums of cells, name the column that counts them with --cell-count-key."
         )
     of_row = np.full(len(is_kept), -1, np.intp)
     of_row[is_kept] = group
@@ -176,9 +170,7 @@ def _cell_counts(
             return None
         groups = len(np.unique(group))
         if groups < len(group) and len(np.unique(group * (len(texts) + 1) + codes + 1)) == groups:
-            logger.info(
-                "%s: %r is the same throughout each group, so the rows are cells", name, key
-            )
+            logger.info(f"{name}: {key!r} is the same throughout each group, so the rows are cells")
             return None
     mark = {"point": ".", "comma": ","}.get(options.decimal) or numbers.decimal_mark(
         texts, name, ""
@@ -189,5 +181,5 @@ def _cell_counts(
             f"The column {key!r} of {name} has {[*texts, ''][codes[row]]!r} in row "
             f"{np.flatnonzero(is_kept)[row] + 1:,}, which is not a number of cells. Correct it."
         )
-    logger.info("%s holds pseudobulk rows, whose cells %r counts", name, key)
+    logger.info(f"{name} holds pseudobulk rows, whose cells {key!r} counts")
     return counts

@@ -61,7 +61,7 @@ def find_values(table: Table, strand: str = "unstranded") -> ExpressionTable:
     header, key = table.header, table.key_column(words.GENE)
     others = [c for c in table.filled_columns() if c > key or (c < key and header[c])]
     if not table.has_header and table.head[0][0] == "N_unmapped" and len(others) == 3:
-        logger.debug("%s: reading STAR's %s counts", table.name, strand)
+        logger.debug(f"{table.name}: reading STAR's {strand} counts")
         return ExpressionTable(table, key, [], [_STAR_COLUMNS[strand]], True)
     values = _tools_column(header, strand)
     is_tools = bool(values)
@@ -79,7 +79,7 @@ def find_values(table: Table, strand: str = "unstranded") -> ExpressionTable:
     rest = sorted(set(others) - set(values))
     if rest and not is_tools:
         names = some((header[c] or c + 1 for c in rest), 10)
-        logger.info("%s: the columns %s are annotations, and not samples", table.name, names)
+        logger.info(f"{table.name}: the columns {names} are annotations, and not samples")
     is_unnamed = len(values) == 1 and (
         is_tools or not table.has_header or _MEASURE.fullmatch(header[values[0]]) is not None
     )

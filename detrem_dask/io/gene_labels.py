@@ -34,12 +34,13 @@ def index_genes(
     """Drop what is not a gene, apply the gene map, and give repeats one place."""
     ids = _keep_dates_apart(labels, name)
     if summary := list(filter(words.SUMMARY_ROW.fullmatch, ids)):
-        logger.info("%s: the summary rows %s are not genes, and are dropped", name, some(summary))
+        logger.info(f"{name}: the summary rows {some(summary)} are not genes, and are dropped")
     if unnamed := ids.count(""):
-        logger.warning("%s: %s rows have no gene name, and are dropped.", name, f"{unnamed:,}")
+        logger.warning(f"{name}: {unnamed:,} rows have no gene name, and are dropped.")
     dropped = {"", *summary}
     if options.gene_map is not None:
-        ids = _mapped(ids, options, name)
+        mapped = zip(ids, _mapped(ids, options, name), strict=True)
+        ids = [old if old in dropped else new for old, new in mapped]
         annotations = {**annotations, "original ID": labels}
     unique = [gene for gene in dict.fromkeys(ids) if gene not in dropped]
     if not unique:
@@ -49,7 +50,7 @@ def index_genes(
     place = dict(zip(unique, range(len(unique)), strict=True))
     places = np.array([place.get(gene, -1) for gene in ids], np.intp)
     if repeats := np.flatnonzero(np.bincount(places[places >= 0]) > 1).tolist():
-        logger.info("%s: summed the repeated genes %s", name, some(unique[g] for g in repeats))
+        logger.info(f"{name}: summed the repeated genes {some(unique[g] for g in repeats)}")
     distinct, first = np.unique(places, return_index=True)
     rows = first[distinct >= 0].tolist()
     aliases = {
@@ -58,6 +59,12 @@ def index_genes(
         if _holds_names(names)
     }
     return GeneIndex(Genes(unique, aliases), places)
+
+
+def are_genes(labels: list[str]) -> np.ndarray:
+    """Whether each label is neither empty nor a tool's summary row."""
+    dropped = {"", *filter(words.SUMMARY_ROW.fullmatch, labels)}
+    return np.array([label not in dropped for label in labels], bool)
 
 
 def without_version(gene: str) -> str:
@@ -86,9 +93,8 @@ def _keep_dates_apart(labels: list[str], name: str) -> list[str]:
     if not dates:
         return labels
     logger.warning(
-        "%s has gene names that a spreadsheet turned into dates: %s. They match no other gene. "
-        "Export the file again with its genes as text to get them back.",
-        *(name, some(sorted(dates), 30)),
+        f"{name} has gene names that a spreadsheet turned into dates: {some(sorted(dates), 30)}. "
+        "They match no other gene. Export the file again with its genes as text to get them back."
     )
     seen: Counter[str] = Counter()
     apart = list(labels)
@@ -106,7 +112,7 @@ def _mapped(ids: list[str], options: TableOptions, name: str) -> list[str]:
     plain = {without_version(old): new for old, new in names.items()}
     found = [names.get(gene) or plain.get(without_version(gene.partition("|")[0])) for gene in ids]
     renamed = len(ids) - found.count(None)
-    logger.info("%s: --gene-map names %s of %s IDs", name, f"{renamed:,}", f"{len(ids):,}")
+    logger.info(f"{name}: --gene-map names {renamed:,} of {len(ids):,} IDs")
     return [new or old for new, old in zip(found, ids, strict=True)]
 
 

@@ -42,7 +42,7 @@ def match_genes(left: Genes, right: Genes, left_name: str, right_name: str) -> G
     if len(best) < (1 + _STRAYS) * len(exact):
         if strays := sorted(candidates[_IDS, _IDS].loose[0]):
             logger.info(
-                "%s match only loosely, and are left out: --gene-map adds them", some(strays)
+                f"{some(strays)} match only loosely, and are left out: --gene-map adds them"
             )
         a, b, best = _IDS, _IDS, _Shared(exact, ({}, {}))
     names = namings[0][a], namings[1][b]
@@ -53,9 +53,9 @@ def match_genes(left: Genes, right: Genes, left_name: str, right_name: str) -> G
             f"{some(right.ids[:3])}). If they name genes in different ways, give --gene-map."
         )
     if (a, b) != (_IDS, _IDS):
-        logger.info("Genes match by the %s of %s and the %s of %s", a, left_name, b, right_name)
+        logger.info(f"Genes match by the {a} of {left_name} and the {b} of {right_name}")
     if loosely := len(best) - len(best.exact):
-        logger.info("%s genes match without their versions or letter case", f"{loosely:,}")
+        logger.info(f"{loosely:,} genes match without their versions or letter case")
     keys = [
         list(map(loose.get, side, side)) if loose else side
         for side, loose in zip(names, best.loose, strict=True)
@@ -114,7 +114,7 @@ def find_genes(wanted: list[str], among: Genes, source_name: str, least: int = 2
             f"must be. Absent: {some(absent) or 'none'}. Its genes look like {some(among.ids[:3])}."
         )
     if absent:
-        logger.warning("Requested genes that are not in %s: %s.", source_name, some(absent, 20))
+        logger.warning(f"Requested genes that are not in {source_name}: {some(absent, 20)}.")
     return np.array(positions, np.intp)
 
 
@@ -148,12 +148,11 @@ def match_samples(
     if gaps and not intersect:
         raise InputError(f"The samples differ. {gaps} --intersect-samples uses those in both.")
     if gaps:
-        logger.warning("Using the %s samples that are in both. %s", f"{len(pairs):,}", gaps)
+        logger.warning(f"Using the {len(pairs):,} samples that are in both. {gaps}")
     if renamed := [pair for pair in pairs if pair[0] != pair[1]]:
-        logger.info(
-            "%s samples match by another spelling, as %r does %r", len(renamed), *renamed[0]
-        )
-    logger.info("Samples: %s of %s found in %s", f"{len(pairs):,}", wanted_name, among_name)
+        one, other = renamed[0]
+        logger.info(f"{len(renamed)} samples match by another spelling, as {one!r} does {other!r}")
+    logger.info(f"Samples: {len(pairs):,} of {wanted_name} found in {among_name}")
     return positions
 
 

@@ -3,16 +3,20 @@
 import codecs
 import gzip
 import io
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from detrem_dask.errors import InputError
 
 _R_OBJECTS = (".rds", ".rda", ".rdata", ".qs", ".h5seurat")
+_NETCDF, _ZARR_MARKS = re.compile(b"CDF[\x01\x02\x05]"), ("zarr.json", ".zgroup")
 _ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".bz2", ".xz", ".zst", ".7z", ".rar")
-_UTF_16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 
 
 def name_of(source: Any) -> str:
@@ -50,6 +54,36 @@ def first_bytes(path: Path) -> bytes:
         return file.read(8)
 
 
+def open_container(source: Any, stack: ExitStack) -> Any:
+    """What an HDF5, Zarr or netCDF path holds: a group, an AnnData or a Dataset. Else `source`."""
+    if not isinstance(source, str | Path):
+        return source
+    path = Path(source)
+    start = b"" if path.is_dir() else first_bytes(path)
+    with decoding(str(path)):
+        if start.startswith(b"\x89HDF"):
+            import h5py
+
+            # Each chunk is read once, so a cache would only add a copy.
+            root = stack.enter_context(h5py.File(path, "r", rdcc_nbytes=0))
+            if isinstance(root.get("obs"), h5py.Dataset):  # Before anndata 0.7
+                import anndata
+
+                return anndata.read_h5ad(path)
+            if "_NCProperties" not in root.attrs:
+                return root
+        elif (path / "obs").is_dir():
+            import zarr
+
+            return zarr.open_group(path, mode="r")
+        elif not (_NETCDF.match(start) or any((path / name).exists() for name in _ZARR_MARKS)):
+            return source
+        import xarray as xr
+
+        how: dict[str, Any] = {"engine": "zarr", "consolidated": False} if path.is_dir() else {}
+        return stack.enter_context(xr.open_dataset(path, cache=False, **how))
+
+
 def text_chunks(path: Path, size: int) -> Iterator[tuple[int, str]]:
     """Whole lines, about `size` bytes at a time, each chunk with the number of its first line."""
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
@@ -73,31 +107,9 @@ def _decoded(path: Path, size: int) -> Iterator[str]:
         # ASCII reads the same in every encoding, so the choice waits for the first other byte.
         while (data := file.read(size)) and data.isascii() and b"\0" not in data:
             yield data.decode("ascii")
-        while data[-1:] >= b"\x80" and (more := file.read(2)):  # End between characters
-            data += more
         if data:
-            decoder = codecs.getincrementaldecoder(_encoding(data, path))()
-            yield decoder.decode(data).removeprefix("\ufeff")
-            while data := file.read(size):
-                yield decoder.decode(data)
-            decoder.decode(b"", final=True)
+            import chardet
 
-
-def _encoding(data: bytes, path: Path) -> str:
-    from charset_normalizer import from_bytes
-
-    encodings = ["utf_8", "utf_16", "cp1252"]
-    if 4 * data.count(0) > len(data) and not data.startswith(_UTF_16_MARKS):
-        encodings = ["utf_16_le" if data[1::2].count(0) > data[::2].count(0) else "utf_16_be"]
-    # Tables are not prose: with next to nothing to score, the first encoding that fits wins.
-    match = from_bytes(
-        data,
-        steps=1,
-        chunk_size=2,
-        threshold=float("inf"),
-        cp_isolation=encodings,
-        preemptive_behaviour=False,
-    ).best()
-    if match is None:
-        raise InputError(f"{path} is not a text table, or is damaged. Save it as UTF-8 text.")
-    return match.encoding
+            found = chardet.detect(data, max_bytes=len(data), include_encodings=_ENCODINGS)
+            chunks = chain([data], iter(partial(file.read, size), b""))
+            yield from codecs.iterdecode(chunks, found["encoding"] or "utf-8")

@@ -21,7 +21,7 @@ _ROUNDING = 1e-9  # Solvers leave zeros this far below zero.
 
 
 @dataclass(frozen=True)
-class Proportions:
+class ProportionTable:
     samples: list[str]
     cell_types: list[str]
     values: np.ndarray  # (sample, type); all NaN for a sample that has none
@@ -29,14 +29,14 @@ class Proportions:
 
 def read_proportions(
     source: Any, options: TableOptions, samples: list[str] | None = None, check_sums: bool = True
-) -> Proportions:
+) -> ProportionTable:
     """`samples` are the cohort's, which show on which side the table has its own."""
     table = open_table(source, options)
     table.require_rows()
     key = table.key_column(words.SAMPLE)
     others = [c for c in table.filled_columns() if c > key or (c < key and table.header[c])]
     if texts := table.text_columns(others):
-        logger.info("%s: the text columns %s are left out", table.name, some(table.names(texts)))
+        logger.info(f"{table.name}: the text columns {some(table.names(texts))} are left out")
     if not (numeric := [column for column in others if column not in texts]):
         raise InputError(f"{table.name} has no columns of numbers. Give one for each cell type.")
     columns = table.names(numeric)
@@ -45,7 +45,7 @@ def read_proportions(
     if _has_samples_in_columns(rows, columns, values, samples, table.header[key]):
         rows, columns, values = columns, rows, values.T
     if extra := [name for name in columns if _is_not_a_type(name)]:
-        logger.info("%s: %s are not cell types, and are left out", table.name, some(extra))
+        logger.info(f"{table.name}: {some(extra)} are not cell types, and are left out")
         values = values[:, [name not in extra for name in columns]]
         columns = [name for name in columns if name not in extra]
     if not columns:
@@ -53,9 +53,9 @@ def read_proportions(
     require_unique(rows, "sample", table.name)
     require_unique(columns, "cell type", table.name)
     check_limit("cell types", len(columns), table.name)
-    values = _as_fractions(Proportions(rows, columns, values), table.name, check_sums)
-    logger.info("Proportions: %s samples, and the types %s", f"{len(rows):,}", some(columns, 64))
-    return Proportions(rows, columns, values)
+    values = _as_fractions(ProportionTable(rows, columns, values), table.name, check_sums)
+    logger.info(f"Proportions: {len(rows):,} samples, and the types {some(columns, 64)}")
+    return ProportionTable(rows, columns, values)
 
 
 def _is_not_a_type(name: str) -> bool:
@@ -82,7 +82,7 @@ def _is_whole(sums: np.ndarray) -> np.ndarray:
     return np.abs(sums - 1) <= _SUM_TOLERANCE
 
 
-def _as_fractions(read: Proportions, name: str, check_sums: bool) -> np.ndarray:
+def _as_fractions(read: ProportionTable, name: str, check_sums: bool) -> np.ndarray:
     values = read.values
     has_values = ~np.isnan(values).all(axis=1)
     if not has_values.any():
@@ -105,5 +105,5 @@ def _as_fractions(read: Proportions, name: str, check_sums: bool) -> np.ndarray:
             "remove what is not one, or rescale."
         )
     if scale == 100:
-        logger.info("%s holds percentages", name)
+        logger.info(f"{name} holds percentages")
     return np.ascontiguousarray(np.maximum(values, 0) / scale)

@@ -1,24 +1,24 @@
 """A reference of cells, pseudobulk rows or a signature, summed by subject and type."""
 
-import os
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import psutil
 
 from detrem_dask.errors import InputError, some
 from detrem_dask.io.cells import ONE_SUBJECT, CellTable, Groups, group_cells, read_cell_table
 from detrem_dask.io.expression_table import find_values
 from detrem_dask.io.gene_labels import index_genes
 from detrem_dask.io.matrix import Matrix, Slab
-from detrem_dask.io.matrix_forms import is_matrix, open_matrix
-from detrem_dask.io.opening import decoding
+from detrem_dask.io.matrix_forms import as_values
+from detrem_dask.io.opening import decoding, name_of, open_container
 from detrem_dask.io.reading_options import ReferenceOptions
-from detrem_dask.io.scale import require_linear
-from detrem_dask.io.sums import sum_groups
-from detrem_dask.io.table import require_unique
-from detrem_dask.io.table_forms import open_table
+from detrem_dask.io.sums import Sums
+from detrem_dask.io.table import Table, require_unique, texts_of
+from detrem_dask.io.xarray_forms import gene_aliases
 from detrem_dask.labels import Genes
 from detrem_dask.limits import LIMITS
 
@@ -36,11 +36,43 @@ class ReferenceCounts:
 
 def read_reference(source: Any, options: ReferenceOptions) -> ReferenceCounts:
     cells = None if options.cells is None else read_cell_table(options)
-    if not is_matrix(source):
-        return _summarise(_of_table(source, options, cells), cells, True, options)
-    with open_matrix(source, options, options.layer) as matrix:
-        may_be_a_signature = hasattr(source, "coords") and not matrix.profile_columns
-        return _summarise(matrix, cells, may_be_a_signature, options)
+    with ExitStack() as stack:
+        held, name = open_container(source, stack), name_of(source)
+        if {"total", "cells"} <= set(getattr(held, "data_vars", ())):
+            return _of_sums(held, name)
+        opened = as_values(held, name, options, options.layer)
+        if isinstance(opened, Table):
+            return _summarise(_of_table(opened, cells), cells, True, options)
+        may_be_a_signature = hasattr(held, "coords") and not opened.profile_columns
+        return _summarise(opened, cells, may_be_a_signature, options)
+
+
+def _of_sums(dataset: Any, name: str) -> ReferenceCounts:
+    """A Dataset shaped like our reference store. Its other totals may be stale, so are not read."""
+    dims = ("subject", "cell_type", "gene")
+    if lacking := [dim for dim in dims if dim not in dataset.coords]:
+        raise InputError(f"{name} has no labels along {some(lacking)}. Add them as coordinates.")
+    dataset = dataset.expand_dims([dim for dim in dims if dim not in dataset.dims])
+    subjects, types, genes = labels = [texts_of(dataset[dim].values) for dim in dims]
+    for dim, names in zip(dims, labels, strict=True):
+        require_unique(names, dim.replace("_", " "), name)
+
+    def read(variable: str) -> np.ndarray:
+        values = np.ascontiguousarray(
+            dataset[variable].transpose(*dims, missing_dims="ignore"), float
+        )
+        if not (np.isfinite(values) & (values >= 0)).all():
+            raise InputError(
+                f"{variable!r} of {name} has missing or negative values. Correct them."
+            )
+        return values
+
+    cells, squares = read("cells"), read("sum_of_squares") if "sum_of_squares" in dataset else None
+    is_signature = len(subjects) == 1 and (cells == 1).all()
+    kind = "cells" if squares is not None else "signature" if is_signature else "pseudobulk"
+    return ReferenceCounts(
+        Genes(genes, gene_aliases(dataset)), subjects, types, read("total"), squares, cells, kind
+    )
 
 
 def _summarise(
@@ -61,10 +93,9 @@ def _summarise(
     index = index_genes(matrix.genes, matrix.gene_columns, options, matrix.name)
     shape = (*groups.cells.shape, len(index.genes))
     _require_memory(shape, matrix.name)
-    sums = sum_groups(matrix, groups.of_row, groups.cells.size, index)
+    sums = Sums(matrix, groups.of_row, groups.cells.size, index)
     if not options.assume_linear:
-        remedy = matrix.remedy("--layer")
-        require_linear(sums.largest, lambda: sums.first_profiles, matrix.name, remedy)
+        sums.scale.require_linear(matrix.name, matrix.remedy("--layer"))
     totals = sums.totals.reshape(shape)
     for subject, cell_type in np.argwhere((groups.cells == 0) & totals.any(axis=2))[:1]:
         raise InputError(
@@ -92,9 +123,8 @@ def _each_a_type(matrix: Matrix) -> Groups:
     return Groups([ONE_SUBJECT], types, np.arange(len(types)), np.ones((1, len(types))), False)
 
 
-def _of_table(source: Any, options: ReferenceOptions, cells: CellTable | None) -> Matrix:
+def _of_table(table: Table, cells: CellTable | None) -> Matrix:
     """Read the labels now, and the values in a second pass."""
-    table = open_table(source, options)
     found = find_values(table)
     columns = found.names
     rows, *annotations = table.read_texts([found.key, *found.annotations])
@@ -108,19 +138,19 @@ def _of_table(source: Any, options: ReferenceOptions, cells: CellTable | None) -
     def slabs() -> Iterator[Slab]:
         start = 0
         for block in found.blocks():
-            yield Slab.of_dense(by_gene, start, block.values)
+            yield Slab(by_gene, start, block.values)
             start += len(block.values)
 
     if by_gene:
         return Matrix(
-            table.name, len(columns), lambda: columns, rows, slabs, found.by_heading(annotations)
+            table.name, len(columns), columns.copy, rows, slabs, found.by_heading(annotations)
         )
-    return Matrix(table.name, len(rows), lambda: rows, columns, slabs)
+    return Matrix(table.name, len(rows), rows.copy, columns, slabs)
 
 
 def _require_memory(shape: tuple[int, ...], name: str) -> None:
     needed = 16 * int(np.prod(shape))
-    present = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    present = psutil.virtual_memory().total
     if needed > present:
         raise InputError(
             f"{name} has {shape[0]:,} subjects × {shape[1]} types × {shape[2]:,} genes, whose sums "

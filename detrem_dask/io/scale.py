@@ -1,7 +1,6 @@
 """Whether expression values are finite and on a linear scale."""
 
 import logging
-from collections.abc import Callable
 
 import numpy as np
 
@@ -13,6 +12,7 @@ logger = logging.getLogger(__name__)
 LARGEST_LOG = 32
 # Profiles (samples, cells or types) that are enough to judge by
 PROFILES = 64
+GIVE_COUNTS = "Give counts, CPM or TPM."
 
 _BASES = (2, np.e, 10)
 _MANY_GENES = 500
@@ -20,9 +20,8 @@ _THOUSANDS = 2000
 _WHOLE_GENOME = 8000
 
 
-def refuse_value(value: float, gene: str, profile: str, name: str, remedy: str) -> InputError:
+def refuse_value(value: float, where: str, name: str, remedy: str) -> InputError:
     """The error for a value that is missing, infinite or negative."""
-    where = f"gene {gene!r} in {profile}"
     if np.isnan(value):
         return InputError(f"{name} has no value for {where}. Fill it in, or remove the gene.")
     if np.isinf(value):
@@ -33,25 +32,37 @@ def refuse_value(value: float, gene: str, profile: str, name: str, remedy: str) 
     )
 
 
-def require_linear(
-    largest: float, profiles: Callable[[], np.ndarray], name: str, remedy: str
-) -> None:
-    """Refuse log-scale data. `profiles` (profile, gene) are read only if the values are small."""
-    if largest > LARGEST_LOG:
-        return
-    values = profiles()
-    values = values[values.any(axis=1)]
-    if (values == np.rint(values)).all():
-        return
-    if sign := _sign_of_logs(values):
-        raise InputError(
-            f"{name} looks log-scaled: its largest value is {largest:.3g}, and {sign}. {remedy} "
-            "If the values really are linear, add --assume-linear."
+class Evidence:
+    """The largest value so far and, while that could be a logarithm, the first profiles."""
+
+    def __init__(self) -> None:
+        self.largest = 0.0
+        self._entries: list[tuple[np.ndarray, ...]] = []
+
+    def wants_profiles(self, largest: float) -> bool:
+        self.largest = max(self.largest, float(largest))
+        return self.largest <= LARGEST_LOG
+
+    def add(self, profiles: np.ndarray, genes: np.ndarray, values: np.ndarray) -> None:
+        self._entries.append((profiles, genes, values))
+
+    def require_linear(self, name: str, remedy: str) -> None:
+        if self.largest > LARGEST_LOG or not self._entries:
+            return
+        profiles, genes, found = map(np.concatenate, zip(*self._entries, strict=True))
+        if (found == np.rint(found)).all():
+            return
+        values = np.zeros((PROFILES, genes.max() + 1))
+        values[profiles, genes] = found
+        if sign := _sign_of_logs(values[values.any(axis=1)]):
+            raise InputError(
+                f"{name} looks log-scaled: its largest value is {self.largest:.3g}, and {sign}. "
+                f"{remedy} If the values really are linear, add --assume-linear."
+            )
+        logger.warning(
+            f"{name} has no value above {self.largest:.3g}. It is read as linear: check that it "
+            "is not log-scaled."
         )
-    logger.warning(
-        "%s has no value above %.3g. It is read as linear: check that it is not log-scaled.",
-        *(name, largest),
-    )
 
 
 def _sign_of_logs(values: np.ndarray) -> str | None:

@@ -12,8 +12,8 @@ import numpy as np
 from detrem_dask.errors import InputError, some
 from detrem_dask.io import numbers, words
 from detrem_dask.io.reading_options import TableOptions
-from detrem_dask.io.table import Columns, Table, as_label, require_unique
-from detrem_dask.io.table_forms import as_cell, open_table
+from detrem_dask.io.table import Columns, Table, as_cell, as_label, require_unique
+from detrem_dask.io.table_forms import open_table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -50,7 +50,7 @@ def read_gene_list(source: Any, options: TableOptions) -> list[str]:
     is_one_line = len(rows) == 1 and not table.has_header
     genes = [gene for gene in (rows[0] if is_one_line else [row[key] for row in rows]) if gene]
     if not named and not is_one_line and any(any(row[key + 1 :]) for row in rows):
-        logger.warning("%s has several columns. Only the first names the genes.", table.name)
+        logger.warning(f"{table.name} has several columns. Only the first names the genes.")
     if not genes:
         raise InputError(f"{table.name} names no genes. Write one on each line.")
     return genes
@@ -101,8 +101,7 @@ def read_gene_map(source: Any, options: TableOptions) -> dict[str, str]:
             clashes.add(old)
     if clashes:
         logger.warning(
-            "%s gives several names to %s, which stay as they are.",
-            *(table.name, some(sorted(clashes))),
+            f"{table.name} gives several names to {some(sorted(clashes))}, which stay as they are."
         )
     return {old: new for old, new in names.items() if old not in clashes}
 

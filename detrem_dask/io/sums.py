@@ -1,108 +1,99 @@
 """Sums and sums of squares over groups of cells, in one pass over a sparse matrix."""
 
 from concurrent.futures import Executor, ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from detrem_dask.io.ahead import map_ahead
 from detrem_dask.io.gene_labels import GeneIndex
 from detrem_dask.io.matrix import Matrix, Slab
-from detrem_dask.io.scale import LARGEST_LOG, PROFILES, refuse_value
+from detrem_dask.io.scale import PROFILES, Evidence, refuse_value
 from detrem_dask.numerics.jit import kernel
 
 
-@dataclass(frozen=True)
 class Sums:
-    totals: np.ndarray  # (group, gene)
-    squares: np.ndarray
-    largest: float
-    first_profiles: np.ndarray  # (profile, the matrix's gene), if no value rules out a log scale
+    """`totals` and `squares` are (group, gene). `group_of` gives each profile its group, or −1."""
 
-
-def sum_groups(matrix: Matrix, group_of: np.ndarray, groups: int, index: GeneIndex) -> Sums:
-    """`group_of` gives each profile its group, or −1."""
-    summing = _Summing(matrix, group_of, groups, index)
-    with ThreadPoolExecutor(1) as helper:
-        for _ in map_ahead(partial(summing.add, helper), matrix.slabs(), threads=1):
-            pass
-    return summing.finish()
-
-
-class _Summing:
     def __init__(self, matrix: Matrix, group_of: np.ndarray, groups: int, index: GeneIndex) -> None:
-        self.matrix, self.group_of = matrix, group_of.astype(np.int32)
-        self.gene_of = index.places.astype(np.int32)
+        self.matrix, self.scale = matrix, Evidence()
+        self.group_of, self.gene_of = group_of.astype(np.int32), index.places.astype(np.int32)
         self.totals, self.squares = (np.zeros((groups, len(index.genes))) for _ in range(2))
         # A repeated gene's values are added within each cell before they are squared.
-        times = np.bincount(index.places[index.places >= 0])
-        self.is_repeated = np.append(times > 1, False)[index.places]
-        self.repeats: list[tuple[np.ndarray, np.ndarray]] = []
-        self.largest = 0.0
-        self.is_first = np.arange(matrix.profile_count) < PROFILES
-        self.first_profiles = np.zeros((self.is_first.sum(), len(matrix.genes)))
+        self.is_repeated = np.append(np.bincount(self.gene_of + 1)[1:] > 1, False)[self.gene_of]
+        self.repeats: list[tuple[np.ndarray, ...]] = []
+        with ThreadPoolExecutor(1) as helper:
+            for _ in map_ahead(partial(self._add, helper), matrix.slabs(), threads=1):
+                pass
+        if self.repeats:
+            cells, genes, values = map(np.concatenate, zip(*self.repeats, strict=True))
+            shape = (matrix.profile_count, len(index.genes))
+            merged = csr_array((values.astype(float), (cells, self.gene_of[genes])), shape).tocoo()
+            group = self.group_of[merged.row]
+            self.squares[:, self.gene_of[self.is_repeated]] = 0
+            np.add.at(self.squares, (group, merged.col), (group >= 0) * merged.data**2)
 
-    def add(self, helper: Executor, slab: Slab) -> None:
-        low, high = slab.values.min(), slab.values.max()
-        if not (low >= 0 and np.isfinite(high)):
+    def _add(self, helper: Executor, slab: Slab) -> None:
+        slab = slab._replace(values=(values := _compressed(slab.values)))
+        high = values.data.max(initial=0)
+        if not (values.data.min(initial=0) >= 0 and np.isfinite(high)):
             self._refuse(slab)
-        totals, squares = self.totals, self.squares
-        line_to, index_to = self.group_of, self.gene_of
+        totals, squares, line_to, index_to = self.totals, self.squares, self.group_of, self.gene_of
         if slab.by_gene:
             totals, squares, line_to, index_to = totals.T, squares.T, index_to, line_to
-        targets = line_to[slab.lines]
+        targets = line_to[slab.start : slab.start + values.shape[0]]
         # The lines of one group, taken together, keep its sums in the processor's cache.
         order = np.argsort(targets, kind="stable")[np.count_nonzero(targets < 0) :]
-        arrays = (targets, slab.pointers, slab.indices, slab.values, index_to, totals, squares)
+        arrays = (targets, values.indptr, values.indices, values.data, index_to, totals, squares)
         # Two threads share the work, and never a target.
         half = np.searchsorted(targets[order], targets[order[len(order) // 2]]) if len(order) else 0
-        first_half = helper.submit(_add, order[:half], *arrays)
-        _add(order[half:], *arrays)
+        first_half = helper.submit(_add_lines, order[:half], *arrays)
+        _add_lines(order[half:], *arrays)
         first_half.result()
         if self.is_repeated.any():
-            self._keep_repeats(slab)
-        self.largest = max(self.largest, float(high))
-        if self.largest <= LARGEST_LOG:
-            self._keep_first_profiles(slab)
-
-    def finish(self) -> Sums:
-        if self.repeats:
-            keys, values = map(np.concatenate, zip(*self.repeats, strict=True))
-            keys, inverse = np.unique(keys, return_inverse=True)
-            cells, genes = np.divmod(keys, self.totals.shape[1])
-            self.squares[:, self.gene_of[self.is_repeated]] = 0
-            np.add.at(
-                self.squares, (self.group_of[cells], genes), np.bincount(inverse, values) ** 2
-            )
-        return Sums(self.totals, self.squares, self.largest, self.first_profiles)
-
-    def _keep_first_profiles(self, slab: Slab) -> None:
-        if slab.by_gene:  # A comparison is quicker than a look-up for every value.
-            entries = np.flatnonzero(slab.indices < PROFILES)
-        else:
-            entries = slab.entries_of(self.is_first, by_gene=False)
-        self.first_profiles[slab.coordinates(entries)] = slab.values[entries]
-
-    def _keep_repeats(self, slab: Slab) -> None:
-        entries = slab.entries_of(self.is_repeated, by_gene=True)
-        cells, genes = slab.coordinates(entries)
-        is_used = self.group_of[cells] >= 0
-        keys = cells * self.totals.shape[1] + self.gene_of[genes]
-        self.repeats.append((keys[is_used], slab.values[entries][is_used]))
+            self.repeats.append(_entries(slab, self.is_repeated, of_genes=True))
+        if self.scale.wants_profiles(high):
+            self.scale.add(*_entries(slab, np.arange(len(self.group_of)) < PROFILES, False))
 
     def _refuse(self, slab: Slab) -> None:
-        entry = np.flatnonzero(~(np.isfinite(slab.values) & (slab.values >= 0)))[0]
-        profile, gene = map(int, slab.coordinates(entry))
-        matrix = self.matrix
-        raise refuse_value(
-            *(slab.values[entry], matrix.genes[gene], repr(matrix.read_profiles()[profile])),
-            *(matrix.name, matrix.remedy("--layer")),
+        profiles, genes, values = _entries(slab, np.ones(len(self.gene_of), bool), of_genes=True)
+        entry, matrix = np.flatnonzero(~(np.isfinite(values) & (values >= 0)))[0], self.matrix
+        where = (
+            f"gene {matrix.genes[genes[entry]]!r} in {matrix.read_profiles()[profiles[entry]]!r}"
         )
+        raise refuse_value(values[entry], where, matrix.name, matrix.remedy("--layer"))
+
+
+def _compressed(values: Any) -> Any:
+    """CSR, with values of a type that the kernel takes."""
+    dtype = values.dtype if values.dtype in (np.float32, np.int32) else float
+    if not isinstance(values, np.ndarray):
+        data = values.data.astype(dtype, copy=False)
+        return csr_array((data, values.indices, values.indptr), values.shape)
+    is_set = values != 0  # SciPy's own way goes through coordinates, which is slower.
+    pointers = np.append(0, np.count_nonzero(is_set, axis=1).cumsum()).astype(np.int32)
+    indices = np.broadcast_to(np.arange(values.shape[1], dtype=np.int32), values.shape)[is_set]
+    return csr_array((values[is_set].astype(dtype, copy=False), indices, pointers), values.shape)
+
+
+def _entries(slab: Slab, is_chosen: np.ndarray, of_genes: bool) -> tuple[np.ndarray, ...]:
+    """The profile, gene and value of each entry of the chosen genes, or else profiles."""
+    by_gene, start, values = slab
+    if by_gene == of_genes:
+        chosen = np.flatnonzero(is_chosen[start : start + values.shape[0]])
+        found = values[chosen].tocoo()
+        lines, across = start + chosen[found.row], found.col
+    else:
+        chosen = np.flatnonzero(is_chosen)
+        found = values[:, chosen].tocoo()
+        lines, across = start + found.row, chosen[found.col]
+    return (across, lines, found.data) if by_gene else (lines, across, found.data)
 
 
 @kernel
-def _add(
+def _add_lines(
     order: np.ndarray,
     targets: np.ndarray,
     pointers: np.ndarray,

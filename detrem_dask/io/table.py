@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -72,7 +73,7 @@ class Table(ABC):
         self.first_line = top[min(layout.body, len(top)) - 1][0] + 1 if layout.body else 0
         above = rows[: layout.body - self.has_header] if not layout.stated_shape else []
         if titles := [" ".join(row).strip()[:40] for row in above if _is_a_title(row)]:
-            logger.info("%s: skipped %s, above the table", self.name, some(titles, 3))
+            logger.info(f"{self.name}: skipped {some(titles, 3)}, above the table")
         self.head = [
             (row + [""] * len(self.header))[: len(self.header)]
             for row in rows[layout.body :]
@@ -198,7 +199,7 @@ class Table(ABC):
             written = (cell for cell in cells if isinstance(cell, str))
             self.mark = numbers.decimal_mark(written, self.name, self.delimiter)
             if self.mark == ",":
-                logger.info("%s has decimal commas", self.name)
+                logger.info(f"{self.name} has decimal commas")
         return self.mark
 
     def _number(self, cell: Cell, columns: Columns) -> float | None:
@@ -208,6 +209,24 @@ class Table(ABC):
             return float(cell)
         mark = self.settle_mark(columns) if "." in cell or "," in cell else "."
         return numbers.parse(numbers.without_percent(cell) if columns.percent else cell, mark)
+
+
+def as_cell(value: Any) -> Cell:
+    """Floats stay floats, and all else is text. Whole numbers too, since a long ID would round."""
+    if isinstance(value, float | np.floating):
+        return float(value) if value == value else ""
+    if isinstance(value, bytes):
+        return value.decode(errors="replace").strip()
+    is_missing = value is None or type(value).__name__ in ("NAType", "NaTType")
+    return "" if is_missing else str(value).strip()
+
+
+def texts_of(values: Any) -> list[str]:
+    """An array of labels of any type, as text."""
+    return [
+        value.decode().strip() if type(value) is bytes else as_text(as_cell(value))
+        for value in values.tolist()
+    ]
 
 
 def as_text(cell: Cell) -> str:

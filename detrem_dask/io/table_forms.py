@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from detrem_dask.errors import InputError, some
-from detrem_dask.io.opening import decoding, first_bytes, name_of
+from detrem_dask.io.opening import decoding, first_bytes, name_of, open_container
 from detrem_dask.io.reading_options import TableOptions
-from detrem_dask.io.table import HEAD_ROWS, Block, Cell, Columns, Row, Table, as_label, as_text
+from detrem_dask.io.table import HEAD_ROWS, Block, Columns, Row, Table, as_cell, as_label, as_text
 from detrem_dask.io.words import ANY_LABEL
 
 logger = logging.getLogger(__name__)
@@ -22,8 +23,10 @@ _ZIP, _OLD_EXCEL, _PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1"
 
 def open_table(source: Any, options: TableOptions, headed: bool = False) -> Table:
     """With `headed`, the first row below any titles is the header, whatever it looks like."""
-    if not isinstance(source, str | Path):
-        frame = _as_frame(source)
+    with ExitStack() as stack:
+        held = open_container(source, stack)
+        frame = None if isinstance(held, str | Path) else _as_frame(held, name_of(source))
+    if frame is not None:
         step = max(HEAD_ROWS, _BLOCK_VALUES // max(frame.shape[1], 1))
         parts = [frame.iloc[start : start + step] for start in range(0, len(frame) or 1, step)]
         return _FrameTable(name_of(source), options, lambda: iter(parts))
@@ -33,19 +36,9 @@ def open_table(source: Any, options: TableOptions, headed: bool = False) -> Tabl
         return _Workbook(path, options, headed)
     if start.startswith(_PARQUET):
         return _FrameTable(str(path), options, lambda: _parquet_frames(path))
-    from detrem_dask.io.text_table import TextTable
+    from detrem_dask.io.text_table import DelimitedText
 
-    return TextTable(path, options, headed)
-
-
-def as_cell(value: Any) -> Cell:
-    """Floats stay floats, and all else is text. Whole numbers too, since a long ID would round."""
-    if isinstance(value, float | np.floating):
-        return float(value) if value == value else ""
-    if isinstance(value, bytes):
-        return value.decode(errors="replace").strip()
-    is_missing = value is None or type(value).__name__ in ("NAType", "NaTType")
-    return "" if is_missing else str(value).strip()
+    return DelimitedText(path, options, headed)
 
 
 class _Workbook(Table):
@@ -74,8 +67,8 @@ class _Workbook(Table):
             if (sheet := book.get_sheet_by_name(name, load_merged_cells=False)).height:
                 if len(names) > 1:
                     logger.warning(
-                        "%s has the sheets %s. Reading %r; --sheet chooses another.",
-                        *(self.name, some(names), name),
+                        f"{self.name} has the sheets {some(names)}. Reading {name!r}; --sheet "
+                        "chooses another."
                     )
                 return sheet.to_python(skip_empty_area=False)
         return []
@@ -148,11 +141,18 @@ def _parquet_frames(path: Path) -> Iterator[Any]:
             yield batch.to_pandas()
 
 
-def _as_frame(source: Any) -> Any:
+def _as_frame(source: Any, name: str) -> Any:
     import pandas as pd
 
+    if hasattr(source, "obs_names"):
+        return source.obs
+    if hasattr(source, "require_group") and "obs" in source:
+        from anndata.io import read_elem
+
+        with decoding(name):
+            return read_elem(source["obs"])
     if getattr(source, "ndim", 0) > 2:
-        raise InputError(f"{name_of(source)} has {source.ndim} dimensions. Select two of them.")
+        raise InputError(f"{name} has {source.ndim} dimensions. Select two of them.")
     frame = source.to_pandas() if hasattr(source, "to_pandas") else source
     if hasattr(frame, "npartitions") and hasattr(frame, "index"):  # A Dask frame
         frame = frame.compute()
@@ -161,7 +161,7 @@ def _as_frame(source: Any) -> Any:
     if isinstance(frame, pd.Series):
         frame = frame.to_frame("value" if frame.name is None else frame.name)
     if not isinstance(frame, pd.DataFrame):
-        raise InputError(f"Expected a path or a labelled table, and got {name_of(source)}.")
+        raise InputError(f"Expected a path or a labelled table, and got {name}.")
     if frame.columns.nlevels > 1:
-        raise InputError(f"{name_of(source)} has several levels of column names. Keep one.")
+        raise InputError(f"{name} has several levels of column names. Keep one.")
     return frame

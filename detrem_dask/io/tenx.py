@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from detrem_dask.errors import InputError, some
-from detrem_dask.io.anndata_forms import texts_of
-from detrem_dask.io.matrix import Matrix, Slab, compressed_slabs
+from detrem_dask.io.matrix import Matrix, Slab, SparseArrays, of_array
 from detrem_dask.io.opening import text_chunks
 from detrem_dask.io.reading_options import TableOptions
+from detrem_dask.io.table import texts_of
 from detrem_dask.io.table_forms import open_table
 
 logger = logging.getLogger(__name__)
@@ -35,27 +35,28 @@ def of_hdf5(root: Any, name: str) -> Matrix:
         texts_of(group[p][:]) for p in (paths if "features" in group else ("genes", "gene_names"))
     ]
     barcodes = texts_of(group["barcodes"][:])
-    if group["indptr"].shape != (len(barcodes) + 1,):
-        raise ValueError("its matrix and its barcodes differ in size")
-    slabs = partial(compressed_slabs, False, group["indptr"], group["indices"], group["data"])
-    return _matrix(name, barcodes, features, slabs)
+    genes, symbols = _genes(features, name)
+    parts = (group[part] for part in ("indptr", "indices", "data"))
+    counts = SparseArrays("csr", (len(barcodes), len(genes)), *parts)
+    return of_array(name, counts, barcodes.copy, genes, gene_columns=symbols)
 
 
 def of_folder(folder: Path, options: TableOptions) -> Matrix:
     matrix = _member(folder, "matrix.mtx", ".mtx")
     barcodes = _columns(_member(folder, "barcodes.tsv"), options)[0]
     features = _columns(_member(folder, "features.tsv", "genes.tsv"), options)
-    shape = (len(features[0]), len(barcodes))
-    return _matrix(str(folder), barcodes, features, partial(_market_slabs, matrix, shape))
+    genes, symbols = _genes(features, str(folder))
+    slabs = partial(_market_slabs, matrix, (len(genes), len(barcodes)))
+    return Matrix(str(folder), len(barcodes), barcodes.copy, genes, slabs, symbols)
 
 
-def _matrix(name: str, barcodes: list[str], features: list[list[str]], slabs: Any) -> Matrix:
+def _genes(features: list[list[str]], name: str) -> tuple[list[str], dict[str, list[str]]]:
     """`features` are the IDs, then any symbols, then any kinds."""
     genes, symbols = features[0], {"symbol": features[1]} if len(features) > 1 else {}
     if len(features) > 2 and _GENES in features[2] and (others := set(features[2]) - {_GENES}):
-        logger.info("%s: features of the kinds %s are not genes", name, some(sorted(others)))
+        logger.info(f"{name}: features of the kinds {some(sorted(others))} are not genes")
         genes = [g if kind == _GENES else "" for g, kind in zip(genes, features[2], strict=True)]
-    return Matrix(name, len(barcodes), lambda: barcodes, genes, slabs, symbols)
+    return genes, symbols
 
 
 def _member(folder: Path, *endings: str) -> Path:
@@ -80,6 +81,7 @@ def _columns(path: Path, options: TableOptions) -> list[list[str]]:
 
 def _market_slabs(path: Path, shape: tuple[int, int]) -> Iterator[Slab]:
     import pyarrow as pa
+    from scipy.sparse import csr_array
 
     from detrem_dask.io.text_table import arrow_values, read_arrow
 
@@ -89,8 +91,8 @@ def _market_slabs(path: Path, shape: tuple[int, int]) -> Iterator[Slab]:
         if line == 1 and not {"coordinate", "general"} <= set(text[:100].lower().split()):
             raise InputError(f"{path} is not a Matrix Market file in general coordinate form.")
         while text and not stated:
-            first, _, text = text.partition("\n")
-            stated = [] if first.startswith("%") else list(map(int, first.split()))
+            top, _, text = text.partition("\n")
+            stated = [] if top.startswith("%") else list(map(int, top.split()))
         if not text.strip():
             continue
         if tuple(stated[:2]) not in (shape, shape[::-1]):
@@ -103,7 +105,13 @@ def _market_slabs(path: Path, shape: tuple[int, int]) -> Iterator[Slab]:
         genes, cells = (entries[:, :2].T.astype(np.int64) - 1)[
             :: 1 if stated[0] == shape[0] else -1
         ]
-        starts = np.flatnonzero(np.diff(cells, prepend=cells[0] - 1))
-        yield Slab(False, cells[starts], np.append(starts, len(cells)), genes, entries[:, 2].copy())
+        first, last = cells.min(), cells.max()
+        if first < 0 or last >= shape[1]:
+            raise ValueError("its entries do not fit its labels")
+        yield Slab(
+            False,
+            first,
+            csr_array((entries[:, 2], (cells - first, genes)), (last + 1 - first, shape[0])),
+        )
     if stated[2:] != [count]:
         raise ValueError(f"{path.name} has {count:,} entries, which is not what its header says")

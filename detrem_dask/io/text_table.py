@@ -23,7 +23,7 @@ _HEAD_BYTES = 1 << 16
 _MOST_COMMENTS = 10_000
 
 
-class TextTable(Table):
+class DelimitedText(Table):
     place = "line"
 
     def __init__(self, path: Path, options: TableOptions, headed: bool) -> None:
