@@ -40,7 +40,6 @@ class Registry(dict[str, Method]):
 
     def register(self, method: Method) -> None:
         self[method.name] = method
-        _with_methods.cache_clear()
 
 
 class MethodOptions(Options):
@@ -51,7 +50,7 @@ class MethodOptions(Options):
 
     @classmethod
     def complete(cls) -> type[Self]:
-        return _with_methods(cls)
+        return _with_methods(cls, tuple((m.name, m.options) for m in cls.methods.values()))
 
     @property
     def entry(self) -> Method:
@@ -76,10 +75,10 @@ class MethodOptions(Options):
 
 
 @functools.cache
-def _with_methods(command: Any) -> Any:
+def _with_methods(command: Any, methods: tuple[tuple[str, type[Options]], ...]) -> Any:
     if command.model_fields["method"].annotation is not str:
         return command
-    own = dict.fromkeys(method.options for method in command.methods.values())
+    own = dict.fromkeys(options for _, options in methods)
     groups = [g for g in own if not any(issubclass(o, g) for o in {*own, command} - {g})]
     names, text = tuple(command.methods), command.model_fields["method"].description
     method: Any = Literal[names], Field(names[0], description=text)

@@ -29,7 +29,7 @@ from detrem_dask.bmind import bmind_math
 from detrem_dask.engine.blas import single_threaded
 from detrem_dask.engine.resources import available_cores
 from detrem_dask.evaluation.network_scores import score_matrix
-from detrem_dask.networks.csnet.csnet_math import Estimator, OutOfRange
+from detrem_dask.networks.csnet.csnet_math import OutOfRange, PairEstimator
 from detrem_dask.numerics import scad
 from detrem_dask.numerics.moments import Regression, fit_moments
 from detrem_dask.simulate.chains import ChainCohort, Structure, chain_cohort
@@ -74,7 +74,7 @@ class Replicate:
         regression: Regression = "wls" if model == "wls" else "ols"
         if model == "bulk":
             proportions = np.ones((len(proportions), 1))
-        estimator = Estimator(proportions, regression, out_of_range, "float64")
+        estimator = PairEstimator(proportions, regression, out_of_range, "float64")
         moments = fit_moments(expression, proportions, regression)
         genes = estimator.prepare(expression, np.arange(len(proportions)), *moments)
         (strip,) = estimator.strips(genes, genes, len(expression))

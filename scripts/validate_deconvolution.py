@@ -27,7 +27,7 @@ from detrem_dask.deconvolution.robust.robust_math import as_shares
 from detrem_dask.evaluation.proportion_scores import MEAN, POOLED, score_proportions
 from detrem_dask.simulate.mixtures import mixtures
 from detrem_dask.simulate.truth_store import COHORT, TRUTH
-from detrem_dask.simulate.type_means import GAMMA_BIASES, TypeProfiles, gamma_bias
+from detrem_dask.simulate.type_means import GAMMA_BIASES, TypeMeans, gamma_bias
 
 HAO, KANG, BRAIN = "blood/reference_hao.h5ad", "blood/reference_kang.h5ad", "brain/reference.h5ad"
 NUCLEI = "brain/nuclei_pseudobulk.h5ad"
@@ -210,7 +210,7 @@ def purified(study: Study) -> pd.DataFrame:
     generator, rows = np.random.default_rng(0), {}
     designs = {
         "Uniform on the simplex": generator.dirichlet(np.ones(len(types)), 200),
-        "Cortex": mixtures(TypeProfiles([], types, np.empty(0)), 200, seed=0).proportions,
+        "Cortex": mixtures(TypeMeans([], types, np.empty(0)), 200, seed=0).proportions,
     }
     for (design, fractions), count in itertools.product(designs.items(), (200, 10)):
         bulk = np.zeros((count, len(samples)))

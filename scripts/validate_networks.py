@@ -27,7 +27,7 @@ from detrem_dask.simulate.realistic import RealisticCohort, realistic_cohort
 from detrem_dask.simulate.simulated_cohort import SimulatedCohort
 from detrem_dask.simulate.streams import stream
 from detrem_dask.simulate.type_means import (
-    TypeProfiles,
+    TypeMeans,
     gamma_bias,
     numbered,
     pooled_profiles,
@@ -58,7 +58,7 @@ class Brain:
         return detrem_dask.reference(self.folder / "reference.h5ad", out=self.scratch / "ref.zarr")
 
     @cached_property
-    def profiles(self) -> TypeProfiles:
+    def profiles(self) -> TypeMeans:
         sums = self.reference[["total", "cells"]].sum("subject")
         labels = (sums[name].values.tolist() for name in ("gene", "cell_type"))
         return pooled_profiles(*labels, sums["total"].values, sums["cells"].values)

@@ -28,6 +28,7 @@ def test_the_tutorial_runs_as_written(tmp_path, monkeypatch):
 def test_the_reference_lists_todays_options():
     script = runpy.run_path(str(ROOT / "scripts" / "write_reference.py"))
     assert script["page"]() == script["PAGE"].read_text(encoding="utf-8")
+    assert script["stub"]() == script["STUB"].read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

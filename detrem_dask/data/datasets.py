@@ -1,7 +1,7 @@
 """A finished store as an xarray Dataset, which is read lazily and checked as it is."""
 
 import json
-from collections.abc import Iterator, Mapping
+import numbers
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,25 +13,15 @@ from detrem_dask.engine.storage.fingerprints import of_values
 from detrem_dask.engine.storage.store import FinishedStore, Store
 
 
-class Record(Mapping[str, Any], str):
-    """A dict that is also its own JSON text, since netCDF takes no dict as an attribute."""
+@numbers.Number.register
+class Record(dict[str, Any]):
+    """A dict that goes to netCDF as JSON text.
 
-    def __getitem__(self, name: Any) -> Any:
-        return json.loads(self)[name]
+    netCDF has no dicts. xarray passes a Number on to its writers, and they make an array of it.
+    """
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(json.loads(self))
-
-    def __len__(self) -> int:
-        return len(json.loads(self))
-
-    def __eq__(self, other: object) -> bool:
-        return str(self) == str(other) if isinstance(other, str) else json.loads(self) == other
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    __hash__ = str.__hash__
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(json.dumps(self).encode(), dtype)
 
 
 @dataclass(frozen=True)
@@ -60,10 +50,9 @@ def as_dataset(store: FinishedStore) -> xr.Dataset:
             values = dask.array.from_array(
                 chunks, grid.chunks, _task_name(store, name), fancy=False, meta=empty
             )
-        variables[name] = xr.Variable(grid.dims, values, {"long_name": grid.description})
+        encoding = {"preferred_chunks": dict(zip(grid.dims, grid.chunks, strict=True))}
+        variables[name] = xr.Variable(grid.dims, values, {"long_name": grid.description}, encoding)
     attributes = {name: _portable(value) for name, value in store.attributes.items()}
-    if "tile" in store.plan.layout:
-        attributes["tile_size"] = store.plan.layout["tile"]
     dataset = xr.Dataset(variables, attrs=attributes)
     dataset.encoding["store"] = store.location
     return dataset
@@ -97,5 +86,5 @@ def _task_name(store: Store, name: str) -> str:
 def _portable(value: Any) -> Any:
     """netCDF has no dicts and no booleans."""
     if isinstance(value, dict):
-        return Record(json.dumps(value))
+        return Record(value)
     return int(value) if isinstance(value, bool) else value

@@ -37,7 +37,7 @@ class HeldArrays(Arrays):
         self.location, self._kind = location, kind
         if any(name in dataset.coords for name in PAIR):
             dataset = _as_network(dataset)
-        order = ("cell_type", "gene") if kind == "expression" else _ORDER
+        order = ("cell_type",) if kind == "expression" else _ORDER
         self.dataset = dataset.transpose(*order, "gene", *PAIR, ..., missing_dims="ignore")
         for name in ("sample", "cell_type", "gene", *PAIR):
             if name in dataset.dims and not dataset.get_index(name).is_unique:
@@ -61,7 +61,7 @@ class HeldArrays(Arrays):
     def _variable(self, name: str) -> xr.Variable:
         if name not in self.dataset.variables:
             raise InputError(f"{self.location} lacks the variable {name!r}, which is needed here.")
-        return self.dataset.variables[name]
+        return self.dataset.variables[name].to_base_variable()
 
     def shape(self, name: str) -> tuple[int, ...]:
         return self._variable(name).shape

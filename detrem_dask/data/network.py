@@ -137,7 +137,7 @@ class HeldNetwork(Network):
         self.precision = "float32" if first.dtype == np.float32 else "float64"
         # The same tiles as its store give the same order of edges.
         chunk = first.encoding.get("preferred_chunks", {}).get("gene_a", self.tile_size)
-        self.tile_size = min(int(dataset.attrs.get("tile_size", chunk)), 2 * self.tile_size)
+        self.tile_size = min(chunk, 2 * self.tile_size)
         self._places = [dataset.get_index(n).get_indexer(dataset.get_index("gene")) for n in PAIR]
 
     def block(

@@ -7,7 +7,7 @@ from detrem_dask.data.results import find_results, is_xarray
 from detrem_dask.engine.storage.arrays import Arrays
 from detrem_dask.engine.storage.downloads import fetched
 from detrem_dask.errors import InputError
-from detrem_dask.io.proportion_tables import Proportions, read_proportions
+from detrem_dask.io.proportion_tables import ProportionTable, read_proportions
 from detrem_dask.io.reading_options import TableOptions
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ def load_proportions(
     samples: Sequence[str] | None = None,
     *,
     check_sums: bool = False,
-) -> dict[Share, Proportions]:
+) -> dict[Share, ProportionTable]:
     """`samples` are another input's, which show on which side a table has its own."""
     if results := find_results(source):
         store = results.get("deconvolution") or results.get("truth")
@@ -38,13 +38,13 @@ def load_proportions(
     return {next(named, "given"): table}
 
 
-def stored_proportions(store: Arrays) -> dict[Share, Proportions]:
+def stored_proportions(store: Arrays) -> dict[Share, ProportionTable]:
     labels = store.labels("sample"), store.labels("cell_type")
     shares = (share for share in _KNOWN if f"{share}_fraction" in store)
-    return {share: Proportions(*labels, store.read(f"{share}_fraction")) for share in shares}
+    return {share: ProportionTable(*labels, store.read(f"{share}_fraction")) for share in shares}
 
 
-def as_frame(proportions: Proportions) -> "pd.DataFrame":
+def as_frame(proportions: ProportionTable) -> "pd.DataFrame":
     import pandas as pd
 
     return pd.DataFrame(proportions.values, proportions.samples, proportions.cell_types)

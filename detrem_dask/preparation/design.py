@@ -160,9 +160,10 @@ def _spelt_alike(labels: "pd.Series", name: str) -> "pd.Series":
 def _with_proportions(job: Job, cohort: Cohort, options: CohortCommand) -> Design:
     found = load_proportions(options.proportions, options, cohort.samples, check_sums=True)
     if (table := found.get("rna") or found.get("given")) is None:
+        is_path = isinstance(source := options.proportions, str)
         raise InputError(
-            "--proportions holds shares of cells, but a network needs shares of RNA. Give "
-            "rna_fractions.tsv, its folder, or in Python rna_fraction."
+            "--proportions holds shares of cells, but shares of RNA are needed here. Give "
+            f"{source.replace('cell_fractions', 'rna_fractions') if is_path else 'rna_fraction'}."
         )
     cohort = turn_if_transposed(job, cohort, options.bulk, options, samples=table.samples)
     intersect = options.intersect_samples

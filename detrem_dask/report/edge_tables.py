@@ -2,7 +2,7 @@
 
 from detrem_dask.data.genes import gene_names
 from detrem_dask.data.network import Network
-from detrem_dask.networks.query.evidence import Evidence, error_name
+from detrem_dask.networks.query.evidence import EdgeEvidence, error_name
 from detrem_dask.report.elements import Block, Text, TextTable, number, percent, probability
 from detrem_dask.report.power import Power
 
@@ -24,7 +24,7 @@ def overview(network: Network, power: Power, edges: str = "Edges") -> list[Block
     return [table, Text(power.explanation)]
 
 
-def top_edges(network: Network, evidence: list[Evidence]) -> list[Block]:
+def top_edges(network: Network, evidence: list[EdgeEvidence]) -> list[Block]:
     """A table for each type that has edges. Only the first is open."""
     names, value = gene_names(network.genes), network.values[0]
     titles = {

@@ -9,7 +9,7 @@ from detrem_dask.data.network import Network
 from detrem_dask.data.results import Results
 from detrem_dask.networks.modules.module_options import ModuleOptions
 from detrem_dask.networks.modules.module_table import module_table
-from detrem_dask.networks.query.evidence import Evidence, weigh_evidence
+from detrem_dask.networks.query.evidence import EdgeEvidence, weigh_evidence
 from detrem_dask.plotting.gene_set_matrices import gene_set_matrices
 from detrem_dask.plotting.heat_maps import heat_maps
 from detrem_dask.plotting.network_plots import search_curves
@@ -43,7 +43,7 @@ def sections(folder: Results, options: ReportCommand) -> list[Section]:
     ]
 
 
-def _networks(network: Network, evidence: list[Evidence]) -> Section:
+def _networks(network: Network, evidence: list[EdgeEvidence]) -> Section:
     power = assess_power(network, evidence)
     section = Section("Networks and power", cautions=power.cautions("co-expression"))
     counts, settings = network.edge_counts, network.store.plan.settings

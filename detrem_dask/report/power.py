@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from detrem_dask.data.network import Network
-from detrem_dask.networks.query.evidence import LEAST_STANDARD_ERRORS, Evidence, is_unjudged
+from detrem_dask.networks.query.evidence import LEAST_STANDARD_ERRORS, EdgeEvidence, is_unjudged
 from detrem_dask.report.elements import listed, number
 
 ENOUGH, PARTIAL, TOO_LITTLE, UNKNOWN = "enough", "partial", "too little", "not measured"
@@ -43,7 +43,7 @@ class Power:
         ]
 
 
-def assess_power(network: Network, evidence: list[Evidence]) -> Power:
+def assess_power(network: Network, evidence: list[EdgeEvidence]) -> Power:
     if f"detectable_{network.values[0]}" in network.store:
         return _by_detectable_size(network)
     edges = network.edge_counts

@@ -65,7 +65,7 @@ def test_a_lost_block_is_the_only_one_fitted_again(tmp_path):
         (reference_cells(subjects=3), {}, "more subjects than types"),
         (reference_cells(), {"merge_types": ["both=t1|t2"]}, "unknown type 't1'"),
         (pd.DataFrame(summed(reference_cells()).groupby("cell_type").sum().T), {}, "signature"),
-        (None, {"merge_types": ["both=t1|t2"]}, "--reference"),
+        (None, {"merge_types": ["both=t1|t2"]}, "`reference`"),
     ],
 )
 def test_priors_that_cannot_work_are_refused(reference, options, message):

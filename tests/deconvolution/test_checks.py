@@ -93,5 +93,5 @@ def test_held_out_subjects_are_not_in_the_reference(planted):
 
 
 def test_a_signature_has_no_subjects_to_hold_out(planted):
-    with pytest.raises(InputError, match="--held-out needs"):
+    with pytest.raises(InputError, match="held_out=True needs"):
         detrem_dask.deconvolve(planted.bulk, planted.signature, held_out=True)

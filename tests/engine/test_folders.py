@@ -68,7 +68,7 @@ def test_another_commands_success_does_not_finish_a_failed_one(tmp_path, monkeyp
 
     network = [*NETWORK, "--proportions", DECONVOLUTION / "truth.tsv", "--out", tmp_path]
     with monkeypatch.context() as patch:
-        patch.setattr(correlate, "_correlate_tile", fail)
+        patch.setattr(correlate, "correlate_tile", fail)
         assert cli(*network) == 1
     assert cli(*FIT, "--out", tmp_path) == 0 and cli("status", tmp_path) == 1
     assert cli(*network) == 0 and cli("status", tmp_path) == 0

@@ -16,9 +16,7 @@ def stored(folder, values, chunks, dtype, compressed=True):
     dims = tuple("abc"[: values.ndim])
     variable = Variable(dims, "", dtype, dict(zip(dims, chunks, strict=True)), values, compressed)
     store = Store(str(folder), Recipe("test"))
-    store.begin(
-        labels=dict(zip(dims, values.shape, strict=True)), variables={"x": variable}, steps={}
-    )
+    store.begin(dict(zip(dims, values.shape, strict=True)), {"x": variable})
     return store
 
 

@@ -84,12 +84,12 @@ def test_our_two_kinds_of_fraction_are_never_confused(tmp_path):
     [
         ({}, "Give one of"),
         ({"truth": "absent.tsv"}, "does not exist"),
-        ({"truth": TRUTH.add_prefix("x")}, "--merge-types"),
+        ({"truth": TRUTH.add_prefix("x")}, "`merge_types`"),
         ({"truth": TRUTH.add_prefix("x", axis=0)}, "sample"),
-        ({"truth": TRUTH, "cell_types": "a"}, "--stains"),
-        ({"truth": TRUTH, "roc": True}, "--roc applies only"),
+        ({"truth": TRUTH, "cell_types": "a"}, "`stains`"),
+        ({"truth": TRUTH, "roc": True}, "roc=True applies only"),
         ({"stains": TRUTH.assign(a="strong")}, "finite numbers"),
-        ({"marker_genes": "a=A"}, "--bulk"),
+        ({"marker_genes": "a=A"}, "`bulk`"),
     ],
 )
 def test_bad_input_is_named(options, message):

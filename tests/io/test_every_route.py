@@ -226,9 +226,16 @@ WRONG_NETWORKS = {
 @pytest.mark.parametrize("message", WRONG_DECONVOLUTIONS | WRONG_NETWORKS)
 def test_a_wrong_input_is_refused_with_its_cause(run, tmp_path, message):
     command = "network" if message in WRONG_NETWORKS else "deconvolve"
-    with pytest.raises(InputError, match=message):
+    # Python names keywords where the other routes name flags.
+    either = re.sub(r"--([a-z-]+)( \w+)?", _in_either_spelling, message)
+    with pytest.raises(InputError, match=either):
         run(command, **(WRONG_DECONVOLUTIONS | WRONG_NETWORKS)[message])
     assert not list(tmp_path.glob("out/*.zarr"))
+
+
+def _in_either_spelling(flag):
+    keyword, value = flag[1].replace("-", "_"), (flag[2] or "").strip()
+    return f"({flag[0]}|{keyword}(=True|[`=][ ']?{value}'?))"
 
 
 @pytest.mark.parametrize(("what", "count"), [("genes", 24), ("samples", 20), ("cell types", 3)])

@@ -160,12 +160,12 @@ def test_files_have_their_format_and_labels_stay_text(study, tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"kind": "heatmap"}, "needs --genes"),
+        ({"kind": "heatmap"}, "needs `genes`"),
         ({"kind": "search"}, "no λ search"),
         ({"genes": ["absent", "g1"]}, "Absent: 'absent'"),
         ({"cell_types": "absent"}, "absent"),
-        ({"group": "diagnosis"}, "--samples"),
-        ({"dense": True}, "only to --kind heatmap"),
+        ({"group": "diagnosis"}, "`samples`"),
+        ({"dense": True}, "only to kind='heatmap'"),
         ({"out": "figure.jpg"}, ".png, .pdf or .svg"),
     ],
 )

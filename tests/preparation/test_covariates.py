@@ -75,7 +75,7 @@ def study():
         ("purity", "'purity' is confounded with the cell-type proportions"),
         ("age", r"holds numbers, but .*90\+"),
         ("batch", "no 'batch' for .*s00119"),
-        ("barcode", "--donor-key"),
+        ("barcode", "`donor_key`"),
         ("qualty", "quality"),
     ],
 )

@@ -7,11 +7,16 @@ import numpy as np
 import pandas as pd
 
 import detrem_dask
-from detrem_dask.data import network
-from detrem_dask.engine.blocks import Tiling
-from detrem_dask.engine.storage.fingerprints import Recipe
-from detrem_dask.engine.storage.store import Store, Variable
+from detrem_dask.data.network import make_edges
+from detrem_dask.engine.compute_options import ComputeOptions
+from detrem_dask.engine.job import open_job
+from detrem_dask.engine.stage import Stage
+from detrem_dask.engine.stage_plans import Tiles
+from detrem_dask.engine.storage.fingerprints import Recipe, of_values
+from detrem_dask.engine.storage.store import Variable
 from detrem_dask.labels import Genes
+from detrem_dask.networks import tile_writer
+from detrem_dask.networks.tile_writer import Contents
 from tests.support import saved
 
 TYPES = ["<script>alert(1)</script>", "L2/3 $x^$ & Müller", "rare"]
@@ -79,19 +84,22 @@ def write_network(folder, matrices, tile=64, estimable=None):
     """A finished network of the types t0, t1, … and the genes g0, g1, …"""
     matrices = np.asarray(matrices, "float32")
     types, count = matrices.shape[:2]
-    store = Store(str(folder / network.NAME), Recipe("network", {}, {}))
-    tiling = Tiling(count, tile)
     estimable = np.ones((types, count), bool) if estimable is None else estimable
-    network.begin_network(
-        *(store, Genes([f"g{j}" for j in range(count)]), [f"t{k}" for k in range(types)]),
-        *(tiling, {"correlation": "Given"}, "float32"),
-        variables={"estimable": Variable(("cell_type", "gene"), "Given", "bool", values=estimable)},
-    )
-    for index in range(len(tiling)):
-        rows, columns = tiling.tile(index)
-        k, a, b = np.nonzero(np.triu(matrices, 1)[:, rows, columns])
-        a, b = a + rows.start, b + columns.start
-        edges = network.make_edges(network.Network(store).dtype, k, a, b, matrices[k, a, b])
-        store.write_record(network.STEP, index, network.write_tile(store, index, [edges]))
-    store.seal()
+    variables = {"estimable": Variable(("cell_type", "gene"), "Given", "bool", values=estimable)}
+    genes, names = Genes([f"g{j}" for j in range(count)]), [f"t{k}" for k in range(types)]
+    contents = Contents(genes, names, 0, {"correlation": "Given"}, "float32", variables)
+
+    def edges_of(dtype, tile):
+        k, a, b = np.nonzero(np.triu(matrices, 1)[:, tile.rows, tile.columns])
+        a, b = a + tile.rows.start, b + tile.columns.start
+        return [make_edges(dtype, k, a, b, matrices[k, a, b])]
+
+    def fill(store):
+        stage = Stage(job, store, Tiles("Given", 0, genes=count, side=tile))
+        tile_writer.write_network(stage, contents, edges_of)
+
+    with open_job(ComputeOptions.parse({"out": folder, "overwrite": True})) as job:
+        job.produce(
+            Recipe("network", {}, {"given": of_values(matrices)}), tile_writer.NAME, [], fill
+        )
     return folder

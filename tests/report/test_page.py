@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import detrem_dask
-from detrem_dask.data.network import open_network
+from detrem_dask.data.results import open_results
 from detrem_dask.report.power import assess_power
 from detrem_dask.report.report_command import write_report_for
 from tests.report.example_study import GROUP_KEY, GROUPS, MODULE, TYPES, planted, write_network
@@ -74,7 +74,7 @@ def test_power_is_not_enough_where_few_genes_are_estimable(tmp_path):
     for flat, verdict in ((0, "enough"), (20, "partial"), (28, "too little")):
         bulk.iloc[len(bulk) - flat :] = 0
         detrem_dask.network(bulk, proportions, method="calibrated", out=tmp_path, overwrite=True)
-        network = open_network(str(tmp_path))
+        network = open_results(str(tmp_path)).network()
         assert network.store.read("typical_detectable_correlation")[0] < 0.7
         assert assess_power(network, []).verdicts[0] == verdict
 

@@ -7,7 +7,7 @@ import scipy.sparse as sp
 import detrem_dask
 from detrem_dask.engine.storage.store import open_finished
 from detrem_dask.simulate.realistic import realistic_cohort
-from detrem_dask.simulate.truth_store import read_networks
+from detrem_dask.simulate.truth_store import TrueNetwork
 from detrem_dask.simulate.type_means import synthetic_profiles
 from tests.support import DECONVOLUTION, cli, opened, table
 
@@ -28,7 +28,7 @@ def test_a_stored_study_equals_the_one_in_memory_on_any_scheduler(tmp_path):
     assert table(folder / "samples.tsv").to_dict("list") == expected.sample_sheet()
     truth, rows = open_finished(str(folder / "truth.zarr")), slice(0, 200)
     for group in range(2):
-        stored = read_networks(truth, group).correlation(rows)
+        stored = TrueNetwork(truth, truth.labels("group")[group]).truth.correlation(rows)
         np.testing.assert_array_equal(stored, expected.truth(group).correlation(rows))
     assert opened(folder / "truth.zarr").nbytes < 8 * 1100**2 / 10
 

@@ -22,7 +22,7 @@ def test_the_demo_prints_its_true_scores_and_its_config_repeats_it(tmp_path, cap
 
 def test_a_dry_run_writes_nothing(tmp_path, capsys):
     assert cli("demo", "--sample-count", 50, "--out", tmp_path / "new", "--dry-run") == 0
-    assert "Pairs" in capsys.readouterr().out
+    assert "Simulation: " in capsys.readouterr().out
     assert not list(tmp_path.iterdir())
 
 

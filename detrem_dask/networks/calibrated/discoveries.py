@@ -177,7 +177,7 @@ def _fit_priors(total: np.ndarray, most: float, store: Store, index: int) -> Non
 def call_edges(job: Job, store: Store, survey: Survey, fdr: float, contents: Contents) -> None:
     """Fill a result with the pairs whose q-value is at most `fdr`."""
     values = {**contents.values, "q_value": "The least false discovery rate that calls it"}
-    stage = Stage(job, store, replace(survey.plan, label="Edges"))
+    stage = Stage(job, store, survey.plan)
     write_network(stage, replace(contents, values=values), partial(_call_tile, survey, fdr))
 
 

@@ -14,7 +14,7 @@ VAGUE_ERROR = 0.25
 
 
 @dataclass
-class Evidence:
+class EdgeEvidence:
     """Of one type."""
 
     strongest: np.ndarray  # Firm edges, in falling order of `_least_size`
@@ -32,9 +32,9 @@ def firm_edges(network: Network, types: Sequence[int]) -> Iterator[tuple[int, np
     return ((k, firm) for k, _, firm in _by_type(network, types) if len(firm))
 
 
-def weigh_evidence(network: Network, count: int) -> list[Evidence]:
+def weigh_evidence(network: Network, count: int) -> list[EdgeEvidence]:
     """For every type, in one pass, with its `count` strongest edges."""
-    found = [Evidence(np.empty(0, network.dtype)) for _ in network.cell_types]
+    found = [EdgeEvidence(np.empty(0, network.dtype)) for _ in network.cell_types]
     has_errors = is_unjudged(network)
     for k, edges, firm in _by_type(network, range(len(found))):
         own = found[k]

@@ -110,9 +110,9 @@ def test_new_samples_reuse_a_folder_even_without_some_genes(planted, tmp_path):
 def test_a_bias_that_does_not_apply_is_refused(planted, result):
     with pytest.raises(InputError, match="another reference"):
         fit(planted.bulk, planted.signature, bias=result)
-    with pytest.raises(InputError, match="markers of --bias"):
+    with pytest.raises(InputError, match="markers of `bias`"):
         fit(planted.bulk[350:], planted.pseudobulk, bias=result)
-    with pytest.raises(InputError, match="not made with --method robust"):
+    with pytest.raises(InputError, match="not made with method='robust'"):
         fit(
             planted.bulk,
             planted.signature,

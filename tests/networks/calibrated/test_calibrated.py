@@ -190,7 +190,7 @@ def test_csnet_s_options_choose_it_and_do_not_mix():
     bulk, proportions = mixture()
     assert "threshold" in network(bulk, proportions, regression="ols")
     for options in [{"method": "calibrated", "threshold": 0.2}, {"method": "csnet", "fdr": 0.1}]:
-        with pytest.raises(InputError, match="--method"):
+        with pytest.raises(InputError, match="only to method="):
             network(bulk, proportions, **options)
 
 

@@ -96,11 +96,11 @@ def small():
     ("options", "message"),
     [
         ({"group_key": "grup"}, "group"),
-        ({"group_key": "stage"}, "Choose two with --contrast"),
+        ({"group_key": "stage"}, "Choose two with `contrast`"),
         ({"group_key": "stage", "contrast": "1,4"}, "No sample has 'stage' = '4'"),
         ({"group_key": "stage", "contrast": "1,3"}, "'3' has 6 samples"),
         ({"group_key": "group", "adjust": "site"}, "'site' is confounded with the two groups"),
-        ({"group_key": "group", "samples": None}, "--samples is required"),
+        ({"group_key": "group", "samples": None}, "`samples` is required"),
     ],
 )
 def test_refusals(small, options, message):

@@ -71,7 +71,7 @@ def test_size_factors_cope_when_every_gene_has_a_zero():
 
 def test_few_integer_genes_need_a_choice():
     bulk, proportions = mixture()
-    with pytest.raises(InputError, match=r"only 30 genes.*--genes.*--normalize"):
+    with pytest.raises(InputError, match=r"only 30 genes.*`genes`.*normalize='cpm'"):
         csnet(bulk.round(), proportions)
     found = csnet(bulk.round(), proportions, normalize="cpm", precision="float64")
     cpm = bulk.round() / bulk.round().sum() * 1e6

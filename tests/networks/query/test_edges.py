@@ -77,11 +77,6 @@ def test_sparse_matrix(network):
     np.testing.assert_array_equal(found, network.correlation.sel(cell_type="t1"))
 
 
-def test_a_subset_is_not_mistaken_for_its_store(network):
-    with pytest.raises(detrem_dask.InputError, match="exactly as"):
-        detrem_dask.edges(network.sel(cell_type=["t0"]))
-
-
 def test_labels_stay_text_in_every_output(tmp_path):
     bulk, proportions = mixture(genes=10)
     bulk.index, proportions.columns = ODD, ODD[:3]

@@ -137,7 +137,7 @@ def test_another_seed_is_another_result(method, tmp_path):
     [
         ({"method": "bulk"}, "uses no proportions"),
         ({"gaussian": None, "dirichlet": "none", "permuted": False}, "at least one"),
-        ({"gaussian": "0.1,-1"}, "--gaussian"),
+        ({"gaussian": "0.1,-1"}, "`gaussian`"),
     ],
 )
 def test_runs_that_would_measure_nothing_are_refused(options, message):
