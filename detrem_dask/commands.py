@@ -1,5 +1,6 @@
 """Every command: its options and its function, both imported only when it is used."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pkgutil import resolve_name
@@ -11,131 +12,46 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Command:
+    """By its name: `a-b` is the function `a_b` of `<feature>_command`, which takes `ABCommand`
+    of `<feature>_options`.
+    """
+
+    name: str
+    feature: str
     summary: str
-    options_path: str  # As "module:name", within this package
-    function_path: str
     positional: str | None = None  # The option that takes no flag
 
     @property
     def options(self) -> type["Options"]:
-        return resolve_name(f"detrem_dask.{self.options_path}").complete()
+        name = re.sub("[ -]", "", self.name.title())
+        return resolve_name(f"detrem_dask.{self.feature}_options:{name}Command").complete()
 
     @property
     def function(self) -> Callable[[Any], Any]:
         """Takes the parsed options."""
-        return resolve_name(f"detrem_dask.{self.function_path}")
+        return resolve_name(f"detrem_dask.{self.feature}_command:{re.sub('[ -]', '_', self.name)}")
 
 
-COMMANDS = {
-    "demo": Command(
-        "Simulate a small study, then run everything on it.",
-        "workflow.demo_options:DemoCommand",
-        "workflow.demo_command:demo",
-    ),
-    "run": Command(
-        "Run the whole pipeline from a config file.",
-        "workflow.run_options:RunCommand",
-        "workflow.run_command:run",
-        "config",
-    ),
-    "ingest": Command(
-        "Turn bulk files into a cohort store.",
-        "data.input_options:IngestCommand",
-        "data.ingest:ingest",
-        "bulk",
-    ),
-    "reference": Command(
-        "Summarise a single-cell reference into a store.",
-        "data.input_options:ReferenceCommand",
-        "data.reference:reference",
-        "reference",
-    ),
-    "deconvolve": Command(
-        "Estimate each sample's cell-type proportions.",
-        "deconvolution.deconvolve_options:DeconvolveCommand",
-        "deconvolution.deconvolve_command:deconvolve",
-    ),
-    "network": Command(
-        "Estimate each cell type's co-expression network.",
-        "networks.network_options:NetworkCommand",
-        "networks.network_command:network",
-    ),
-    "compare": Command(
-        "Compare the networks of two groups of samples.",
-        "networks.compare.compare_options:CompareCommand",
-        "networks.compare.compare_command:compare",
-    ),
-    "expression": Command(
-        "Estimate each sample's expression in each cell type (bMIND).",
-        "bmind.expression_options:ExpressionCommand",
-        "bmind.expression_command:expression",
-    ),
-    "profile-network": Command(
-        "Correlate each type's profiles, from a reference or from `expression`.",
-        "networks.profiles.profile_options:ProfileNetworkCommand",
-        "networks.profiles.profile_command:profile_network",
-        "profiles",
-    ),
-    "sensitivity": Command(
-        "Measure how edges hold up when the proportions are perturbed.",
-        "networks.sensitivity.sensitivity_options:SensitivityCommand",
-        "networks.sensitivity.sensitivity_command:sensitivity",
-    ),
-    "edges": Command(
-        "Export a network's edges.",
-        "networks.query.edge_options:EdgesCommand",
-        "networks.query.edge_command:export_edges",
-        "folder",
-    ),
-    "matrix": Command(
-        "Export a gene set's correlation matrices.",
-        "networks.query.matrix_options:MatrixCommand",
-        "networks.query.matrix_command:export_matrix",
-        "folder",
-    ),
-    "modules": Command(
-        "Find each type's co-expression modules and their hubs.",
-        "networks.modules.module_options:ModulesCommand",
-        "networks.modules.module_command:modules",
-        "folder",
-    ),
-    "plot": Command(
-        "Draw one figure.",
-        "plotting.plot_options:PlotCommand",
-        "plotting.plot_command:plot",
-        "folder",
-    ),
-    "report": Command(
-        "Write a folder's results as one HTML page.",
-        "report.report_options:ReportCommand",
-        "report.report_command:report",
-        "folder",
-    ),
-    "status": Command(
-        "Show a folder's progress and settings, and check every chunk.",
-        "data.input_options:FolderInput",
-        "workflow.status_command:status",
-        "folder",
-    ),
-    "simulate reference": Command(
-        "Simulate a single-nucleus reference.",
-        "simulate.simulate_options:SimulateReferenceCommand",
-        "simulate.simulate_commands:simulate_reference",
-    ),
-    "simulate bulk": Command(
-        "Simulate mixtures with known proportions.",
-        "simulate.simulate_options:SimulateBulkCommand",
-        "simulate.simulate_commands:simulate_bulk",
-    ),
-    "simulate network": Command(
-        "Simulate a cohort with known networks.",
-        "simulate.simulate_options:SimulateNetworkCommand",
-        "simulate.simulate_commands:simulate_network",
-    ),
-    "evaluate": Command(
-        "Score proportions or a network against the truth.",
-        "evaluation.evaluate_options:EvaluateCommand",
-        "evaluation.evaluate_command:evaluate",
-        "estimate",
-    ),
-}
+_ALL = [
+    Command("demo", "workflow.demo", "Simulate a small study, then run everything on it."),
+    Command("run", "workflow.run", "Run the whole pipeline from a config file.", "config"),
+    Command("ingest", "data.input", "Turn bulk files into a cohort store.", "bulk"),
+    Command("reference", "data.input", "Summarise single cells into a store.", "reference"),
+    Command("deconvolve", "deconvolution.deconvolve", "Estimate each sample's proportions."),
+    Command("network", "networks.network", "Estimate each cell type's co-expression network."),
+    Command("compare", "networks.compare.compare", "Compare the networks of two groups."),
+    Command("expression", "bmind.expression", "Estimate each sample's expression in each type."),
+    Command("profile-network", "networks.profiles.profile", "Correlate profiles.", "profiles"),
+    Command("sensitivity", "networks.sensitivity.sensitivity", "Test edges on wrong proportions."),
+    Command("edges", "networks.query.edge", "Export a network's edges.", "folder"),
+    Command("matrix", "networks.query.matrix", "Export a gene set's correlations.", "folder"),
+    Command("modules", "networks.modules.module", "List each type's modules and hubs.", "folder"),
+    Command("plot", "plotting.plot", "Draw one figure.", "folder"),
+    Command("report", "report.report", "Write a folder's results as one HTML page.", "folder"),
+    Command("status", "workflow.status", "Show a folder's progress, and check it.", "folder"),
+    Command("simulate reference", "simulate.simulate", "Simulate a single-nucleus reference."),
+    Command("simulate bulk", "simulate.simulate", "Simulate mixtures with known proportions."),
+    Command("simulate network", "simulate.simulate", "Simulate a cohort with known networks."),
+    Command("evaluate", "evaluation.evaluate", "Score a result against the truth.", "estimate"),
+]
+COMMANDS = {command.name: command for command in _ALL}

@@ -13,6 +13,7 @@ LAYERS = [
     {"errors", "logs", "version"},
     {"labels", "limits"},
     {"options", "numerics"},
+    {"compute_options"},
     {"engine"},
     {"registry", "io"},
     {"data"},

@@ -8,8 +8,7 @@ from pydantic import Field
 from detrem_dask.data.network import make_edges
 from detrem_dask.deconvolution.deconvolve_options import DECONVOLUTION_METHODS
 from detrem_dask.deconvolution.deconvolver import Deconvolver, Estimate
-from detrem_dask.engine.stage import Stage
-from detrem_dask.engine.stage_plans import Tiles
+from detrem_dask.engine import Stage, Tiles
 from detrem_dask.networks.network_estimator import NetworkEstimator
 from detrem_dask.networks.network_options import NETWORK_METHODS
 from detrem_dask.networks.tile_writer import write_network

@@ -13,7 +13,7 @@ from typing import Any
 from pydantic.fields import FieldInfo
 
 from detrem_dask.commands import COMMANDS
-from detrem_dask.engine.compute_options import ComputeOptions
+from detrem_dask.compute_options import ComputeOptions
 from detrem_dask.errors import InputError, RunError
 from detrem_dask.logs import logging_to_stderr
 
@@ -60,7 +60,8 @@ def located(values: dict[str, Any]) -> dict[str, Any]:
 
 def presented(result: Any, temporary: _TemporaryFolder | None = None) -> Any:
     from detrem_dask.data.datasets import as_dataset
-    from detrem_dask.engine.storage.store import Store, open_finished
+    from detrem_dask.engine.storage import Store
+    from detrem_dask.engine.storage.store import open_finished
     from detrem_dask.engine.storage.workspace import WORK
 
     if isinstance(result, dict):

@@ -413,7 +413,8 @@ def open_store(location: Location) -> xr.Dataset:
     --------
     >>> networks = detrem_dask.open_store("results/network.zarr")
     """
-    from detrem_dask.engine.storage.store import Store, is_ours
+    from detrem_dask.engine.storage import Store
+    from detrem_dask.engine.storage.store import is_ours
 
     if not is_ours(files.resolve(os.fspath(location))):
         raise InputError(f"{location} is not a detrem-dask store.")

@@ -16,10 +16,8 @@ from detrem_dask.data.genes import read_genes
 from detrem_dask.data.input_options import TypeOptions
 from detrem_dask.data.pseudobulk import library_sizes, pseudobulk
 from detrem_dask.data.reference import load_reference
-from detrem_dask.engine.job import Job, open_job
-from detrem_dask.engine.stage import Stage
-from detrem_dask.engine.storage.fingerprints import Recipe
-from detrem_dask.engine.storage.store import Store
+from detrem_dask.engine import Job, Stage, open_job
+from detrem_dask.engine.storage import Recipe, Store
 from detrem_dask.errors import InputError
 from detrem_dask.io.matching import match_genes
 from detrem_dask.numerics.moments import present_types

@@ -8,10 +8,9 @@ import numpy as np
 
 from detrem_dask.bmind import bmind_math
 from detrem_dask.data.genes import gene_labels, gene_variables
+from detrem_dask.engine import Blocks, Stage, gene_blocks
 from detrem_dask.engine.blocks import block_count, block_slice
-from detrem_dask.engine.stage import Stage
-from detrem_dask.engine.stage_plans import Blocks, gene_blocks
-from detrem_dask.engine.storage.store import Store, Variable
+from detrem_dask.engine.storage import Store, Variable
 from detrem_dask.errors import InputError, some
 from detrem_dask.numerics.moments import present_types
 from detrem_dask.preparation.design import Shape

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from detrem_dask.data.input_options import TypeOptions
-from detrem_dask.engine.storage.store import Store
+from detrem_dask.engine.storage import Store
 from detrem_dask.errors import InputError, some
 from detrem_dask.options import suggest
 

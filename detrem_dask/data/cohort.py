@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from detrem_dask.data.genes import gene_labels, gene_variables, read_genes
-from detrem_dask.engine.stage import Stage
-from detrem_dask.engine.stage_plans import Blocks
-from detrem_dask.engine.storage.store import Store, Variable
+from detrem_dask.engine import Blocks, Stage
+from detrem_dask.engine.storage import Store, Variable
 from detrem_dask.labels import Genes
 
 CHUNKS = {"sample": 128, "gene": 1024}

@@ -9,8 +9,8 @@ import dask.array
 import numpy as np
 import xarray as xr
 
-from detrem_dask.engine.storage.fingerprints import of_values
-from detrem_dask.engine.storage.store import FinishedStore, Store
+from detrem_dask.engine.storage import Store, of_values
+from detrem_dask.engine.storage.store import FinishedStore
 
 
 @numbers.Number.register

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from detrem_dask.engine.storage.downloads import fetched
+from detrem_dask.engine.storage import fetched
 from detrem_dask.io.matching import find_genes
 from detrem_dask.io.reading_options import TableOptions
 from detrem_dask.labels import Genes

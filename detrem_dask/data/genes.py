@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from detrem_dask.engine.storage.arrays import Arrays
-from detrem_dask.engine.storage.store import Variable
+from detrem_dask.engine.storage import Arrays, Variable
 from detrem_dask.labels import Genes
 
 

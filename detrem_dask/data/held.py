@@ -9,9 +9,7 @@ import numpy as np
 import xarray as xr
 
 from detrem_dask.data.network import PAIR
-from detrem_dask.engine.storage import files
-from detrem_dask.engine.storage.arrays import Arrays, Manifest
-from detrem_dask.engine.storage.fingerprints import of_source
+from detrem_dask.engine.storage import Arrays, Manifest, files, of_source
 from detrem_dask.errors import InputError
 
 # The first of these variables that a Dataset has tells its kind.

@@ -5,18 +5,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import PurePosixPath
-from typing import Any, cast
+from typing import Any
 
 from detrem_dask.data.cohort import Cohort, begin_cohort, cohort_plan
-from detrem_dask.data.input_options import IngestCommand
-from detrem_dask.data.results import open_results
-from detrem_dask.engine.job import Job, open_job
-from detrem_dask.engine.stage import Stage
-from detrem_dask.engine.storage import files
-from detrem_dask.engine.storage.downloads import fetched
-from detrem_dask.engine.storage.fingerprints import Recipe, of_source, of_values
-from detrem_dask.engine.storage.store import Store, is_ours
-from detrem_dask.errors import InputError, some
+from detrem_dask.data.results import own_store
+from detrem_dask.engine import Job, Stage
+from detrem_dask.engine.storage import Recipe, Store, fetched, files, of_source, of_values
+from detrem_dask.errors import some
 from detrem_dask.io.reading_options import BulkOptions
 
 logger = logging.getLogger(__name__)
@@ -24,21 +19,10 @@ logger = logging.getLogger(__name__)
 
 def load_cohort(job: Job, sources: Sequence[Any], options: BulkOptions) -> Cohort:
     """Open a cohort store, or ingest users' files into the job's work folder."""
-    if _is_a_store(sources):
-        return _described(cast(Store, open_results(sources[0]).store("cohort")))
-    recipe = _recipe(sources, options)
-    return _ingest(job, job.workspace.intermediate(recipe), recipe, sources, options)
-
-
-def ingest(options: IngestCommand) -> Store | None:
-    with open_job(options, makes_out_a_store=True) as job:
-        if _is_a_store(options.bulk):
-            open_results(options.bulk[0]).store("cohort")  # Refuses any other kind
-            raise InputError(f"{options.bulk[0]} is already a store. Give it to --bulk as it is.")
-        recipe = _recipe(options.bulk, options)
-        store = job.workspace.result(recipe, "")
-        job.workspace.publish(_ingest(job, store, recipe, options.bulk, options).store)
-    return job.result("")
+    if store := own_store(sources, "cohort"):
+        return _described(store)
+    store = job.workspace.intermediate(cohort_recipe(sources, options))
+    return ingest_into(job, store, sources, options)
 
 
 def turn_if_transposed(
@@ -51,7 +35,7 @@ def turn_if_transposed(
     samples: Collection[str] = (),
 ) -> Cohort:
     """Read the table the other way round, if another input's labels show that it is."""
-    if options.samples_in != "auto" or len(sources) > 1 or _is_a_store(sources):
+    if options.samples_in != "auto" or len(sources) > 1 or own_store(sources, "cohort"):
         return cohort
     as_genes, as_samples = set(cohort.genes.ids), set(cohort.samples)
     right = len(as_genes.intersection(genes)) + len(as_samples.intersection(samples))
@@ -63,11 +47,7 @@ def turn_if_transposed(
     return load_cohort(job, sources, options.model_copy(update={"samples_in": other}))
 
 
-def _is_a_store(sources: Sequence[Any]) -> bool:
-    return len(sources) == 1 and isinstance(sources[0], str) and is_ours(files.resolve(sources[0]))
-
-
-def _recipe(sources: Sequence[Any], options: BulkOptions) -> Recipe:
+def cohort_recipe(sources: Sequence[Any], options: BulkOptions) -> Recipe:
     # A file that holds one sample names it, or its folder does.
     paths = [PurePosixPath(source) for source in sources if isinstance(source, str)]
     names = [
@@ -77,9 +57,7 @@ def _recipe(sources: Sequence[Any], options: BulkOptions) -> Recipe:
     return Recipe.of("cohort", options, BulkOptions, **inputs)
 
 
-def _ingest(
-    job: Job, store: Store, recipe: Recipe, sources: Sequence[Any], options: BulkOptions
-) -> Cohort:
+def ingest_into(job: Job, store: Store, sources: Sequence[Any], options: BulkOptions) -> Cohort:
     if job.runner.is_whole(store):
         return _described(store)
     from detrem_dask.io.bulk import open_bulk
@@ -91,7 +69,8 @@ def _ingest(
         genes, samples = len(bulk.genes), len(bulk.samples)
         plan = cohort_plan("Ingest", samples, genes, "gene", 2 * 8 * samples)
         stage = Stage(job, store, plan)
-        unnamed = replace(recipe, inputs={**recipe.inputs, "file_names": None})
+        assert store.recipe is not None
+        unnamed = replace(store.recipe, inputs={**store.recipe.inputs, "file_names": None})
         begin_cohort(
             stage,
             bulk.genes,

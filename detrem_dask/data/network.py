@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from detrem_dask.data.genes import read_genes
-from detrem_dask.engine.blocks import Tiling
-from detrem_dask.engine.storage.arrays import Arrays
-from detrem_dask.engine.storage.store import Store
+from detrem_dask.engine import Tiling
+from detrem_dask.engine.storage import Arrays, Store
 from detrem_dask.errors import InputError
 
 STEP = "tile"

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from detrem_dask.data.results import find_results, is_xarray
-from detrem_dask.engine.storage.arrays import Arrays
-from detrem_dask.engine.storage.downloads import fetched
+from detrem_dask.engine.storage import Arrays, fetched
 from detrem_dask.errors import InputError
 from detrem_dask.io.proportion_tables import ProportionTable, read_proportions
 from detrem_dask.io.reading_options import TableOptions

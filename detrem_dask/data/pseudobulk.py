@@ -5,11 +5,8 @@ from functools import partial
 import numpy as np
 
 from detrem_dask.data.cell_types import CellTypes, sum_genes
-from detrem_dask.engine.job import Job
-from detrem_dask.engine.stage import Stage
-from detrem_dask.engine.stage_plans import Blocks, gene_blocks
-from detrem_dask.engine.storage.fingerprints import Recipe, of_values
-from detrem_dask.engine.storage.store import Store, Variable
+from detrem_dask.engine import Blocks, Job, Stage, gene_blocks
+from detrem_dask.engine.storage import Recipe, Store, Variable, of_values
 from detrem_dask.errors import InputError
 
 # The reference is chunked by subject, so each block reads all of it: make them few.

@@ -1,18 +1,12 @@
 """A single-cell reference into a store of its subject × type × gene sums."""
 
 import logging
-from typing import Any, cast
+from typing import Any
 
 from detrem_dask.data.genes import gene_labels, gene_variables
-from detrem_dask.data.input_options import ReferenceCommand
-from detrem_dask.data.results import open_results
-from detrem_dask.engine.job import Job, open_job
-from detrem_dask.engine.stage_plans import Blocks
-from detrem_dask.engine.storage import files
-from detrem_dask.engine.storage.downloads import fetched
-from detrem_dask.engine.storage.fingerprints import Recipe, of_source
-from detrem_dask.engine.storage.store import Store, Variable, is_ours
-from detrem_dask.errors import InputError
+from detrem_dask.data.results import own_store
+from detrem_dask.engine import Blocks, Job
+from detrem_dask.engine.storage import Recipe, Store, Variable, fetched, of_source
 from detrem_dask.io.reading_options import ReferenceOptions
 
 logger = logging.getLogger(__name__)
@@ -20,31 +14,17 @@ logger = logging.getLogger(__name__)
 
 def load_reference(job: Job, source: Any, options: ReferenceOptions) -> Store:
     """Open a reference store, or summarise users' files into the job's work folder."""
-    if _is_a_store(source):
-        return _described(cast(Store, open_results(source).store("reference")))
-    return _summarise(job, job.workspace.intermediate(_recipe(source, options)), source, options)
+    if store := own_store(source, "reference"):
+        return _described(store)
+    store = job.workspace.intermediate(reference_recipe(source, options))
+    return summarise_into(job, store, source, options)
 
 
-def reference(options: ReferenceCommand) -> Store | None:
-    source = options.reference
-    with open_job(options, makes_out_a_store=True) as job:
-        if _is_a_store(source):
-            open_results(source).store("reference")  # Refuses any other kind
-            raise InputError(f"{source} is already a store. Give it to --reference as it is.")
-        store = job.workspace.result(_recipe(source, options), "")
-        job.workspace.publish(_summarise(job, store, source, options))
-    return job.result("")
-
-
-def _is_a_store(source: Any) -> bool:
-    return isinstance(source, str) and is_ours(files.resolve(source))
-
-
-def _recipe(source: Any, options: ReferenceOptions) -> Recipe:
+def reference_recipe(source: Any, options: ReferenceOptions) -> Recipe:
     return Recipe.of("reference", options, ReferenceOptions, reference=of_source(source))
 
 
-def _summarise(job: Job, store: Store, source: Any, options: ReferenceOptions) -> Store:
+def summarise_into(job: Job, store: Store, source: Any, options: ReferenceOptions) -> Store:
     if job.runner.is_whole(store):
         return _described(store)
     from detrem_dask.io.reference_counts import read_reference

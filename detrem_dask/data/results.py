@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 
 from detrem_dask.data.network import Network, as_network
-from detrem_dask.engine.storage import files
-from detrem_dask.engine.storage.arrays import Arrays
-from detrem_dask.engine.storage.store import MARKER, Store, open_finished
+from detrem_dask.engine.storage import Arrays, Store, files
+from detrem_dask.engine.storage.store import MARKER, is_ours, open_finished
 from detrem_dask.engine.storage.workspace import WORK, result_stores, work_stores
 from detrem_dask.errors import DamagedStoreError, InputError, some
 
@@ -122,6 +121,17 @@ def open_results(source: Any) -> Results:
         f"This {type(source).__name__} is no result. Give a folder, or a Dataset with a result's "
         "variables, such as correlation(cell_type, gene_a, gene_b)."
     )
+
+
+def own_store(source: Any, kind: str) -> Store | None:
+    """The store that an input is, if it is one. Refuses a store of another kind."""
+    if isinstance(source, tuple) and len(source) == 1:
+        (source,) = source
+    if not isinstance(source, str) or not is_ours(files.resolve(source)):
+        return None
+    if (store := open_finished(source)).plan.kind != kind:
+        raise InputError(f"{source} is a {store.plan.kind} store, but a {kind} is needed here.")
+    return store
 
 
 def _by_kind(name: str, folder: str | None, stores: Sequence[Arrays]) -> Results:

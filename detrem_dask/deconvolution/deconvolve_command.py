@@ -15,10 +15,8 @@ from detrem_dask.deconvolution.deconvolver import Deconvolver, Task
 from detrem_dask.deconvolution.fits import fit_plans, fit_samples
 from detrem_dask.deconvolution.held_out import held_out_plan, score_held_out
 from detrem_dask.deconvolution.problem import pose_problem
-from detrem_dask.engine.job import Job, open_job
-from detrem_dask.engine.storage.arrays import Arrays
-from detrem_dask.engine.storage.fingerprints import Recipe
-from detrem_dask.engine.storage.store import Store
+from detrem_dask.engine import Job, open_job
+from detrem_dask.engine.storage import Arrays, Recipe, Store
 from detrem_dask.errors import InputError
 from detrem_dask.io.reading_options import TableOptions
 from detrem_dask.options import flag

@@ -2,11 +2,11 @@
 
 from pydantic import Field
 
+from detrem_dask.compute_options import ComputeOptions
 from detrem_dask.data.input_options import BulkInput, ReferenceInput, TypeOptions
 from detrem_dask.deconvolution.least_squares.least_squares_options import DETREM, MUSIC, NNLS, SCDC
 from detrem_dask.deconvolution.robust.robust_options import ROBUST
 from detrem_dask.deconvolution.svr.svr_options import SVR
-from detrem_dask.engine.compute_options import ComputeOptions
 from detrem_dask.io.reading_options import BulkOptions, ReferenceOptions
 from detrem_dask.options import Options, Source
 from detrem_dask.registry import MethodOptions, Registry

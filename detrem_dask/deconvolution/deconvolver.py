@@ -11,10 +11,8 @@ from detrem_dask.data.cohort import CHUNKS, Cohort
 from detrem_dask.deconvolution.deconvolve_options import DeconvolveCommand
 from detrem_dask.deconvolution.problem import Problem
 from detrem_dask.deconvolution.signature_math import Profiles
-from detrem_dask.engine.job import Job
-from detrem_dask.engine.stage_plans import StagePlan
-from detrem_dask.engine.storage.arrays import Arrays
-from detrem_dask.engine.storage.store import Store, Variable
+from detrem_dask.engine import Job, StagePlan
+from detrem_dask.engine.storage import Arrays, Store, Variable
 
 BY_TYPE = ("sample", "cell_type")
 

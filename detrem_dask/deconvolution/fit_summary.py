@@ -8,7 +8,7 @@ from detrem_dask.deconvolution.fits import NOT_CONVERGED, NOT_FITTED
 from detrem_dask.deconvolution.least_squares import music_math
 from detrem_dask.deconvolution.problem import Problem
 from detrem_dask.deconvolution.signature_math import most_similar
-from detrem_dask.engine.storage.store import Store
+from detrem_dask.engine.storage import Store
 from detrem_dask.errors import InputError, some
 from detrem_dask.io.tsv import matrix_tsv, tsv
 

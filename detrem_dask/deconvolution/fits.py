@@ -12,11 +12,8 @@ from detrem_dask.deconvolution import check_math
 from detrem_dask.deconvolution.deconvolver import BY_TYPE, Deconvolver, Task, penalty_variable
 from detrem_dask.deconvolution.marker_math import mean_ratio_markers
 from detrem_dask.deconvolution.problem import Problem
-from detrem_dask.engine.stage import SAVED, Stage
-from detrem_dask.engine.stage_plans import StagePlan, sample_blocks
-from detrem_dask.engine.storage.arrays import Arrays
-from detrem_dask.engine.storage.fingerprints import Recipe
-from detrem_dask.engine.storage.store import Store, Variable
+from detrem_dask.engine import SAVED, Stage, StagePlan, sample_blocks
+from detrem_dask.engine.storage import Arrays, Recipe, Store, Variable
 
 CONVERGED, NOT_CONVERGED, NOT_FITTED = "converged", "not converged", "not fitted"
 

@@ -10,10 +10,8 @@ from detrem_dask.deconvolution import check_math
 from detrem_dask.deconvolution.deconvolver import Deconvolver, Task
 from detrem_dask.deconvolution.fits import fit_samples
 from detrem_dask.deconvolution.problem import pose_problem
-from detrem_dask.engine.stage import Stage
-from detrem_dask.engine.stage_plans import Blocks
-from detrem_dask.engine.storage.fingerprints import Recipe
-from detrem_dask.engine.storage.store import Variable
+from detrem_dask.engine import Blocks, Stage
+from detrem_dask.engine.storage import Recipe, Variable
 from detrem_dask.errors import InputError
 
 _MIXTURES = 20  # In each fold

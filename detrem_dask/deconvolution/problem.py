@@ -11,9 +11,7 @@ from detrem_dask.data.gene_lists import listed_genes
 from detrem_dask.data.genes import read_genes
 from detrem_dask.deconvolution.deconvolve_options import DeconvolveCommand
 from detrem_dask.deconvolution.signature_math import Profiles, fit_profiles
-from detrem_dask.engine.storage.arrays import Arrays
-from detrem_dask.engine.storage.downloads import fetched
-from detrem_dask.engine.storage.store import Store
+from detrem_dask.engine.storage import Arrays, Store, fetched
 from detrem_dask.errors import InputError, some
 from detrem_dask.io.matching import match_genes
 from detrem_dask.labels import Genes

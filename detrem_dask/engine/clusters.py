@@ -16,8 +16,8 @@ import distributed
 from dask.utils import parse_bytes
 from distributed.comm import CommClosedError
 
+from detrem_dask.compute_options import BatchJobs, ComputeOptions
 from detrem_dask.engine import resources, worker_setup
-from detrem_dask.engine.compute_options import BatchJobs, ComputeOptions
 from detrem_dask.engine.threads import Batch
 from detrem_dask.errors import InputError, RunError
 

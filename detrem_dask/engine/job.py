@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from detrem_dask.engine.compute_options import ComputeOptions
+from detrem_dask.compute_options import ComputeOptions
 from detrem_dask.engine.resources import PROCESS_BYTES, size
 from detrem_dask.engine.runner import Runner, open_runner
 from detrem_dask.engine.stage_plans import StagePlan, Tiles

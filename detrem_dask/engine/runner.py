@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, Protocol
 
+from detrem_dask.compute_options import ComputeOptions
 from detrem_dask.engine import blas, progress
-from detrem_dask.engine.compute_options import ComputeOptions
 from detrem_dask.engine.resources import Capacity
 from detrem_dask.engine.storage.store import Store
 from detrem_dask.engine.threads import Batch, Threads

@@ -7,10 +7,8 @@ import pandas as pd
 
 from detrem_dask.data.network import Network, as_network
 from detrem_dask.data.results import find_results
-from detrem_dask.engine.job import open_scratch_job
-from detrem_dask.engine.storage import files
-from detrem_dask.engine.storage.downloads import fetched
-from detrem_dask.engine.storage.outputs import write_outputs
+from detrem_dask.engine import open_scratch_job
+from detrem_dask.engine.storage import fetched, files, write_outputs
 from detrem_dask.errors import InputError
 from detrem_dask.evaluation.evaluate_options import (
     EvaluateCommand,

@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from detrem_dask.engine.compute_options import ComputeOptions
+from detrem_dask.compute_options import ComputeOptions
 from detrem_dask.io.reading_options import BulkOptions
 from detrem_dask.options import Names, Options, Source, Sources
 

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.linalg import LinearOperator, eigsh
 
-from detrem_dask.engine.blocks import Tiling
+from detrem_dask.engine import Tiling
 from detrem_dask.numerics.scad import CANDIDATES
 
 # One type's correlations for some rows and columns.

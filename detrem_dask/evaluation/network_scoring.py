@@ -8,11 +8,7 @@ import pandas as pd
 from detrem_dask.data.cell_types import type_positions
 from detrem_dask.data.gene_lists import load_gene_list
 from detrem_dask.data.network import BULK, Network
-from detrem_dask.engine import blas
-from detrem_dask.engine.blocks import Tiling
-from detrem_dask.engine.job import Job
-from detrem_dask.engine.stage_plans import Tiles
-from detrem_dask.engine.threads import Batch
+from detrem_dask.engine import Batch, Job, Tiles, Tiling, blas
 from detrem_dask.errors import InputError, some
 from detrem_dask.evaluation.evaluate_options import EvaluateCommand
 from detrem_dask.evaluation.network_scores import TILE_BYTES, NetworkScore, score_network

@@ -9,8 +9,8 @@ import pandas as pd
 from detrem_dask.data.cell_types import merged_names, type_positions
 from detrem_dask.data.ingest import load_cohort, turn_if_transposed
 from detrem_dask.data.proportions import as_frame, load_proportions
-from detrem_dask.engine.job import Job
-from detrem_dask.engine.storage.downloads import fetched
+from detrem_dask.engine import Job
+from detrem_dask.engine.storage import fetched
 from detrem_dask.errors import InputError, some
 from detrem_dask.evaluation.evaluate_options import EvaluateCommand
 from detrem_dask.evaluation.proportion_scores import score_against_proxies, score_proportions

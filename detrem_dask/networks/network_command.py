@@ -1,8 +1,7 @@
 """`network`."""
 
-from detrem_dask.engine.job import Job, open_job
-from detrem_dask.engine.storage.fingerprints import Recipe
-from detrem_dask.engine.storage.store import Store
+from detrem_dask.engine import Job, open_job
+from detrem_dask.engine.storage import Recipe, Store
 from detrem_dask.networks.network_estimator import NetworkEstimator
 from detrem_dask.networks.network_options import NetworkCommand, TileOptions
 from detrem_dask.networks.tile_writer import NAME

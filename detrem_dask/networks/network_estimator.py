@@ -7,9 +7,8 @@ from typing import Any
 
 from detrem_dask.data.cell_types import type_positions
 from detrem_dask.data.network import StoredNetwork
-from detrem_dask.engine.job import Job
-from detrem_dask.engine.stage_plans import StagePlan
-from detrem_dask.engine.storage.store import Store, Variable
+from detrem_dask.engine import Job, StagePlan
+from detrem_dask.engine.storage import Store, Variable
 from detrem_dask.networks.tile_writer import Contents
 from detrem_dask.preparation.design import Design, Shape
 from detrem_dask.preparation.normalise import Expression

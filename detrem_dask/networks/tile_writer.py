@@ -9,10 +9,9 @@ import numpy as np
 
 from detrem_dask.data.genes import gene_labels, gene_variables
 from detrem_dask.data.network import PAIR, STEP, edge_dtype
-from detrem_dask.engine.blocks import Tile
-from detrem_dask.engine.stage import Stage
+from detrem_dask.engine import Stage, Tile
+from detrem_dask.engine.storage import Labels, Store, Variable
 from detrem_dask.engine.storage.chunks import encode
-from detrem_dask.engine.storage.store import Labels, Store, Variable
 from detrem_dask.labels import Genes
 
 NAME = "network.zarr"

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from detrem_dask.data.proportions import Share, as_frame, load_proportions, stored_proportions
-from detrem_dask.engine.storage.arrays import Arrays
+from detrem_dask.engine.storage import Arrays
 from detrem_dask.errors import InputError, some
 from detrem_dask.io.matching import match_samples
 from detrem_dask.preparation.design import column, load_sheet

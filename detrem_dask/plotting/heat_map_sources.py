@@ -13,7 +13,7 @@ from detrem_dask.data.gene_lists import load_gene_list
 from detrem_dask.data.genes import gene_names
 from detrem_dask.data.proportions import as_frame, stored_proportions
 from detrem_dask.data.results import Results, open_results
-from detrem_dask.engine.job import open_job
+from detrem_dask.engine import open_job
 from detrem_dask.errors import InputError
 from detrem_dask.io.matching import find_genes
 from detrem_dask.io.reading_options import BulkOptions

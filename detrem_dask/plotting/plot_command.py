@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from detrem_dask.data.cell_types import type_positions
 from detrem_dask.data.results import Results, open_results
-from detrem_dask.engine.storage.outputs import write_outputs
+from detrem_dask.engine.storage import write_outputs
 from detrem_dask.plotting import network_plots, proportion_plots, quality_plots
 from detrem_dask.plotting.fractions import Fractions, beside_truth, read_fractions, read_groups
 from detrem_dask.plotting.heat_map_sources import draw_heat_maps

@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.ticker import MaxNLocator, NullFormatter
 
-from detrem_dask.engine.storage.arrays import Arrays
+from detrem_dask.engine.storage import Arrays
 from detrem_dask.plotting.style import (
     ACCENT,
     INK,

@@ -5,8 +5,8 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from detrem_dask.compute_options import ComputeOptions
 from detrem_dask.data.input_options import BulkInput
-from detrem_dask.engine.compute_options import ComputeOptions
 from detrem_dask.io.reading_options import BulkOptions
 from detrem_dask.options import Names, Options, Source
 

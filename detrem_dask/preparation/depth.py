@@ -7,10 +7,8 @@ from typing import Literal
 import numpy as np
 
 from detrem_dask.data.cohort import Cohort
-from detrem_dask.engine.job import Job
-from detrem_dask.engine.stage import gather_blocks
-from detrem_dask.engine.stage_plans import Blocks, gene_blocks, sample_blocks
-from detrem_dask.engine.storage.fingerprints import Recipe
+from detrem_dask.engine import Blocks, Job, gather_blocks, gene_blocks, sample_blocks
+from detrem_dask.engine.storage import Recipe
 from detrem_dask.errors import InputError
 from detrem_dask.numerics.nnls import regress_nonnegative
 from detrem_dask.preparation.depth_math import anchor_genes, median_ratios

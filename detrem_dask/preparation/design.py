@@ -12,10 +12,8 @@ from detrem_dask.data.cohort import Cohort
 from detrem_dask.data.ingest import load_cohort, turn_if_transposed
 from detrem_dask.data.network import BULK
 from detrem_dask.data.proportions import load_proportions
-from detrem_dask.engine.job import Job
-from detrem_dask.engine.storage.downloads import fetched
-from detrem_dask.engine.storage.fingerprints import of_values
-from detrem_dask.engine.storage.store import Variable
+from detrem_dask.engine import Job
+from detrem_dask.engine.storage import Variable, fetched, of_values
 from detrem_dask.errors import InputError, some
 from detrem_dask.io.matching import match_samples
 from detrem_dask.io.reading_options import TableOptions

@@ -8,11 +8,8 @@ import numpy as np
 
 from detrem_dask.data.cohort import Cohort
 from detrem_dask.data.gene_lists import listed_genes
-from detrem_dask.engine.job import Job
-from detrem_dask.engine.stage import Stage, gather_blocks
-from detrem_dask.engine.stage_plans import Blocks, StagePlan, gene_blocks
-from detrem_dask.engine.storage.fingerprints import Recipe, of_values
-from detrem_dask.engine.storage.store import Store, Variable
+from detrem_dask.engine import Blocks, Job, Stage, StagePlan, gather_blocks, gene_blocks
+from detrem_dask.engine.storage import Recipe, Store, Variable, of_values
 from detrem_dask.errors import InputError
 from detrem_dask.labels import Genes
 from detrem_dask.numerics.moments import is_constant

@@ -5,7 +5,7 @@ from importlib.resources import files
 import jinja2
 
 from detrem_dask.data.results import Results
-from detrem_dask.engine.storage.fingerprints import of_values
+from detrem_dask.engine.storage import of_values
 from detrem_dask.errors import InputError
 from detrem_dask.report import comparison_section, network_sections, proportion_sections, provenance
 from detrem_dask.report.report_options import ReportCommand

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from detrem_dask.engine.storage.arrays import Arrays
+from detrem_dask.engine.storage import Arrays
 from detrem_dask.plotting import proportion_plots
 from detrem_dask.plotting.fractions import Fractions, beside_truth, read_fractions, read_groups
 from detrem_dask.report import quality_section

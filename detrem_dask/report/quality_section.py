@@ -3,7 +3,7 @@
 import numpy as np
 
 from detrem_dask.deconvolution.fits import CONVERGED
-from detrem_dask.engine.storage.arrays import Arrays
+from detrem_dask.engine.storage import Arrays
 from detrem_dask.plotting import quality_plots
 from detrem_dask.report.elements import (
     Block,

@@ -4,8 +4,7 @@ import logging
 from typing import Any
 
 from detrem_dask.data.results import open_results
-from detrem_dask.engine.storage import files
-from detrem_dask.engine.storage.outputs import creating
+from detrem_dask.engine.storage import creating, files
 from detrem_dask.report.page import SIGNATURE, render_page, results_fingerprint
 from detrem_dask.report.report_options import ReportCommand
 

@@ -4,8 +4,8 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from detrem_dask.compute_options import ComputeOptions
 from detrem_dask.data.input_options import TypeOptions
-from detrem_dask.engine.compute_options import ComputeOptions
 from detrem_dask.io.reading_options import BulkOptions, ReferenceOptions
 from detrem_dask.limits import LIMITS
 from detrem_dask.options import Names, Options, Source, Sources

@@ -7,11 +7,8 @@ import numpy as np
 
 from detrem_dask.data.cohort import begin_cohort, cohort_plan
 from detrem_dask.data.network import Network
-from detrem_dask.engine.job import Job
-from detrem_dask.engine.stage import SAVED, Stage
-from detrem_dask.engine.storage.arrays import Arrays
-from detrem_dask.engine.storage.fingerprints import Recipe
-from detrem_dask.engine.storage.store import Store, Variable
+from detrem_dask.engine import SAVED, Job, Stage
+from detrem_dask.engine.storage import Arrays, Recipe, Store, Variable
 from detrem_dask.errors import InputError
 from detrem_dask.io.tsv import matrix_tsv, tsv
 from detrem_dask.labels import Genes

@@ -8,10 +8,8 @@ from typing import Any
 
 import pandas as pd
 
-from detrem_dask.engine.compute_options import ComputeOptions
-from detrem_dask.engine.storage import files
-from detrem_dask.engine.storage.outputs import require_free
-from detrem_dask.engine.storage.store import Store
+from detrem_dask.compute_options import ComputeOptions
+from detrem_dask.engine.storage import Store, files, require_free
 from detrem_dask.errors import InputError
 from detrem_dask.evaluation.evaluate_command import score
 from detrem_dask.evaluation.evaluate_options import EvaluateCommand
@@ -21,7 +19,7 @@ from detrem_dask.networks.network_command import network
 from detrem_dask.networks.network_options import NetworkCommand
 from detrem_dask.report.report_command import NAME as REPORT
 from detrem_dask.report.report_command import write_report_for
-from detrem_dask.simulate.simulate_commands import simulate_network, simulate_reference
+from detrem_dask.simulate.simulate_command import simulate_network, simulate_reference
 from detrem_dask.simulate.simulate_options import SimulateNetworkCommand, SimulateReferenceCommand
 from detrem_dask.simulate.truth_store import COHORT
 from detrem_dask.workflow.demo_options import DemoCommand

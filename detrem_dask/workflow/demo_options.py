@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from detrem_dask.engine.compute_options import ComputeOptions
+from detrem_dask.compute_options import ComputeOptions
 from detrem_dask.limits import LIMITS
 from detrem_dask.options import Options
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from detrem_dask.deconvolution.deconvolve_command import estimate_proportions
 from detrem_dask.deconvolution.deconvolver import Task
-from detrem_dask.engine.job import open_job
-from detrem_dask.engine.storage.store import Store
+from detrem_dask.engine import open_job
+from detrem_dask.engine.storage import Store
 from detrem_dask.networks.network_command import estimate_network
 from detrem_dask.preparation.design import load_design
 from detrem_dask.workflow.config import read_config

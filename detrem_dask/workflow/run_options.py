@@ -2,8 +2,8 @@
 
 from pydantic import Field
 
+from detrem_dask.compute_options import ComputeOptions
 from detrem_dask.data.input_options import BulkInput
-from detrem_dask.engine.compute_options import ComputeOptions
 from detrem_dask.io.reading_options import BulkOptions
 from detrem_dask.options import Options, Source, Sources
 

@@ -5,10 +5,9 @@ from typing import TYPE_CHECKING, Any, cast
 from detrem_dask.data.input_options import FolderInput
 from detrem_dask.data.results import find_results, warn_of_other_proportions
 from detrem_dask.engine.runner import Runner
-from detrem_dask.engine.storage import files
-from detrem_dask.engine.storage.arrays import Arrays
+from detrem_dask.engine.storage import Arrays, Store, files
 from detrem_dask.engine.storage.chunks import REPAIR
-from detrem_dask.engine.storage.store import MARKER, SETUP, Store
+from detrem_dask.engine.storage.store import MARKER, SETUP
 from detrem_dask.engine.storage.workspace import WORK, is_unfinished, result_stores, work_stores
 from detrem_dask.engine.threads import Threads
 from detrem_dask.errors import DamagedStoreError, InputError, RunError

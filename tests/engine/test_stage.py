@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from detrem_dask.engine.compute_options import ComputeOptions
+from detrem_dask.compute_options import ComputeOptions
 from detrem_dask.engine.job import open_job
 from detrem_dask.engine.stage import Stage
 from detrem_dask.engine.stage_plans import gene_blocks

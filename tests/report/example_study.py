@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 import detrem_dask
+from detrem_dask.compute_options import ComputeOptions
 from detrem_dask.data.network import make_edges
-from detrem_dask.engine.compute_options import ComputeOptions
 from detrem_dask.engine.job import open_job
 from detrem_dask.engine.stage import Stage
 from detrem_dask.engine.stage_plans import Tiles

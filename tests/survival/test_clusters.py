@@ -9,9 +9,9 @@ import distributed
 import pytest
 
 import detrem_dask
+from detrem_dask.compute_options import ComputeOptions
 from detrem_dask.engine import resources
 from detrem_dask.engine.clusters import BatchCluster
-from detrem_dask.engine.compute_options import ComputeOptions
 from tests.support import cli
 from tests.survival.study import (
     family,

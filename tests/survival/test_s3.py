@@ -66,7 +66,7 @@ def test_a_whole_run_with_repair_and_replacement(study, s3, tmp_path):
 
 def test_a_lease_is_renewed_while_held_and_expires_after_a_kill(s3, monkeypatch):
     script = (
-        "import time; from detrem_dask.store import lock; lock.LEASE_SECONDS = 3\n"
+        "import time; from detrem_dask.engine.storage import lock; lock.LEASE_SECONDS = 3\n"
         "with lock.hold('s3://study/lock', 'it'): time.sleep(600)"
     )
     with started(sys.executable, "-c", script) as holder:

@@ -16,7 +16,7 @@ from detrem_dask.deconvolution.deconvolver import (
 )
 from detrem_dask.deconvolution.least_squares import music_math, scdc_math
 from detrem_dask.deconvolution.signature_math import Profiles
-from detrem_dask.engine.storage.store import Store, Variable
+from detrem_dask.engine.storage import Store, Variable
 
 
 class Music(Deconvolver):

@@ -12,11 +12,8 @@ from detrem_dask.data.cell_types import sum_genes
 from detrem_dask.data.cohort import Cohort
 from detrem_dask.deconvolution.problem import Problem
 from detrem_dask.deconvolution.robust import robust_math
-from detrem_dask.engine.job import Job
-from detrem_dask.engine.stage import SAVED, Stage
-from detrem_dask.engine.stage_plans import Blocks, sample_blocks
-from detrem_dask.engine.storage.fingerprints import Recipe, of_values
-from detrem_dask.engine.storage.store import Store, Variable
+from detrem_dask.engine import SAVED, Blocks, Job, Stage, sample_blocks
+from detrem_dask.engine.storage import Recipe, Store, Variable, of_values
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,8 @@ from detrem_dask.deconvolution.problem import Problem
 from detrem_dask.deconvolution.robust import interval_math, robust_math
 from detrem_dask.deconvolution.robust.bias import bias_plan, learn_bias
 from detrem_dask.deconvolution.signature_math import Profiles
-from detrem_dask.engine.stage_plans import StagePlan
-from detrem_dask.engine.storage.arrays import Arrays
-from detrem_dask.engine.storage.store import Store, Variable
+from detrem_dask.engine import StagePlan
+from detrem_dask.engine.storage import Arrays, Store, Variable
 from detrem_dask.errors import InputError
 
 _PAIR = ("cell_type_a", "cell_type_b")

@@ -7,7 +7,7 @@ import numpy as np
 from detrem_dask.deconvolution.check_math import r_squared
 from detrem_dask.deconvolution.deconvolver import Deconvolver, Estimate, Task
 from detrem_dask.deconvolution.svr import svr_math
-from detrem_dask.engine.storage.store import Store, Variable
+from detrem_dask.engine.storage import Store, Variable
 from detrem_dask.errors import InputError
 from detrem_dask.options import Options
 

@@ -49,7 +49,7 @@ class Store(Arrays):
         self, location: str, recipe: Recipe | None = None, upstream: Sequence[str] = ()
     ) -> None:
         self.location = location
-        self._recipe = recipe
+        self.recipe = recipe
         self._upstream = upstream  # May still grow until the store begins
         self._grids: dict[str, Grid] = {}
         self._written: dict[str, str] = {}
@@ -110,7 +110,7 @@ class Store(Arrays):
 
         `labels` gives each dimension's labels or size, unless a variable's values do.
         """
-        assert self._recipe is not None, "only a workspace's stores can begin"
+        assert self.recipe is not None, "only a workspace's stores can begin"
         coordinates = {
             name: Variable((name,), name, _label_dtype(values), values=values)
             for name, values in labels.items()
@@ -119,10 +119,10 @@ class Store(Arrays):
         variables = {**coordinates, **variables}
         if not self.has_begun:
             plan = Manifest(
-                **asdict(self._recipe),
+                **asdict(self.recipe),
                 attributes=dict(attributes or {}),
                 arrays=list(variables),
-                fingerprint=self._recipe.fingerprint,
+                fingerprint=self.recipe.fingerprint,
                 upstream=list(self._upstream),
                 layout=dict(layout or {}),
                 steps={SETUP: 1},

@@ -7,8 +7,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from detrem_dask.engine.stage_plans import StagePlan
-from detrem_dask.engine.storage.store import Store, Variable
+from detrem_dask.engine import StagePlan
+from detrem_dask.engine.storage import Store, Variable
 from detrem_dask.networks.calibrated.discoveries import (
     call_edges,
     describe_power,

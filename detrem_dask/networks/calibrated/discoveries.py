@@ -14,12 +14,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from detrem_dask.data.network import edge_dtype, make_edges
-from detrem_dask.engine.blocks import Tile, block_count
-from detrem_dask.engine.job import Job
-from detrem_dask.engine.stage import Stage
-from detrem_dask.engine.stage_plans import Tiles
-from detrem_dask.engine.storage.fingerprints import Recipe
-from detrem_dask.engine.storage.store import Store, Variable
+from detrem_dask.engine import Job, Stage, Tile, Tiles
+from detrem_dask.engine.blocks import block_count
+from detrem_dask.engine.storage import Recipe, Store, Variable
 from detrem_dask.networks.calibrated import bayes_math as bayes
 from detrem_dask.networks.calibrated import evidence_math
 from detrem_dask.networks.network_options import TileOptions

@@ -6,11 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from detrem_dask.engine.job import Job
-from detrem_dask.engine.stage import Stage
-from detrem_dask.engine.stage_plans import Blocks, gene_blocks
-from detrem_dask.engine.storage.fingerprints import Recipe, of_values
-from detrem_dask.engine.storage.store import Store, Variable
+from detrem_dask.engine import Blocks, Job, Stage, gene_blocks
+from detrem_dask.engine.storage import Recipe, Store, Variable, of_values
 from detrem_dask.networks.calibrated import evidence_math
 from detrem_dask.networks.calibrated.gene_math import (
     GeneModels,

@@ -10,11 +10,8 @@ from functools import partial
 import numpy as np
 
 from detrem_dask.data.cohort import Cohort
-from detrem_dask.engine.job import Job
-from detrem_dask.engine.stage import Stage, gather_blocks
-from detrem_dask.engine.stage_plans import Blocks, gene_blocks
-from detrem_dask.engine.storage.fingerprints import Recipe, of_values
-from detrem_dask.engine.storage.store import Store, Variable
+from detrem_dask.engine import Blocks, Job, Stage, gather_blocks, gene_blocks
+from detrem_dask.engine.storage import Recipe, Store, Variable, of_values
 from detrem_dask.errors import some
 from detrem_dask.networks.calibrated.gene_math import Samples
 from detrem_dask.networks.calibrated.refit_math import best_trackers, refit_proportions, tracking

@@ -6,10 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from detrem_dask.data.network import StoredNetwork
-from detrem_dask.engine.job import open_job
-from detrem_dask.engine.stage_plans import StagePlan
-from detrem_dask.engine.storage.fingerprints import Recipe, of_values
-from detrem_dask.engine.storage.store import Store
+from detrem_dask.engine import StagePlan, open_job
+from detrem_dask.engine.storage import Recipe, Store, of_values
 from detrem_dask.io.tsv import tsv
 from detrem_dask.networks.calibrated.calibrated_options import CalibratedOptions
 from detrem_dask.networks.calibrated.discoveries import (

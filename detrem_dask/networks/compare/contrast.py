@@ -9,8 +9,7 @@ from typing import ClassVar
 import numpy as np
 from scipy.special import ndtr
 
-from detrem_dask.engine.storage.fingerprints import of_values
-from detrem_dask.engine.storage.store import Variable
+from detrem_dask.engine.storage import Variable, of_values
 from detrem_dask.errors import InputError, some
 from detrem_dask.networks.calibrated.gene_models import ModelFit
 from detrem_dask.networks.compare.compare_options import CompareCommand

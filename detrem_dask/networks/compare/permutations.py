@@ -7,11 +7,8 @@ from math import comb
 import numpy as np
 
 from detrem_dask.data.gene_lists import listed_genes
-from detrem_dask.engine.job import Job
-from detrem_dask.engine.stage import Stage
-from detrem_dask.engine.stage_plans import Blocks
-from detrem_dask.engine.storage.fingerprints import Recipe, of_values
-from detrem_dask.engine.storage.store import Store, Variable
+from detrem_dask.engine import Blocks, Job, Stage
+from detrem_dask.engine.storage import Recipe, Store, Variable, of_values
 from detrem_dask.errors import InputError
 from detrem_dask.networks.compare.compare_options import CompareCommand
 from detrem_dask.networks.compare.contrast import Differences

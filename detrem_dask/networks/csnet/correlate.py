@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from detrem_dask.data.network import make_edges
-from detrem_dask.engine.blocks import Tile
-from detrem_dask.engine.stage_plans import Tiles
-from detrem_dask.engine.storage.store import Variable
+from detrem_dask.engine import Tile, Tiles
+from detrem_dask.engine.storage import Variable
 from detrem_dask.networks.csnet.gene_moments import (
     Moments,
     PairSettings,

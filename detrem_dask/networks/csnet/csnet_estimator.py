@@ -5,11 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from detrem_dask.engine.job import Job
-from detrem_dask.engine.stage import Stage
-from detrem_dask.engine.stage_plans import StagePlan
-from detrem_dask.engine.storage.fingerprints import of_values
-from detrem_dask.engine.storage.store import Store
+from detrem_dask.engine import Job, Stage, StagePlan
+from detrem_dask.engine.storage import Store, of_values
 from detrem_dask.networks.csnet import correlate, halves
 from detrem_dask.networks.csnet.gene_moments import Moments, PairSettings, fit_genes, moment_plan
 from detrem_dask.networks.csnet.search import search_errors, search_plan

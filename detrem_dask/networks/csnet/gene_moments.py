@@ -7,11 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from detrem_dask.engine.job import Job
-from detrem_dask.engine.stage import Stage
-from detrem_dask.engine.stage_plans import Blocks, Tiles, gene_blocks
-from detrem_dask.engine.storage.fingerprints import Recipe, of_values
-from detrem_dask.engine.storage.store import Store, Variable
+from detrem_dask.engine import Blocks, Job, Stage, Tiles, gene_blocks
+from detrem_dask.engine.storage import Recipe, Store, Variable, of_values
 from detrem_dask.networks.csnet.csnet_math import (
     OutOfRange,
     PairEstimator,

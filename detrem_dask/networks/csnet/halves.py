@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from detrem_dask.engine.job import Job
-from detrem_dask.engine.storage.downloads import fetched
+from detrem_dask.engine import Job
+from detrem_dask.engine.storage import fetched
 from detrem_dask.errors import InputError, some
 from detrem_dask.io.matching import find_genes, match_samples
 from detrem_dask.networks.csnet.csnet_options import ThresholdOptions

@@ -6,11 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from detrem_dask.engine.blocks import Tile, Tiling
-from detrem_dask.engine.job import Job
-from detrem_dask.engine.stage import Stage
-from detrem_dask.engine.stage_plans import Tiles
-from detrem_dask.engine.storage.fingerprints import Recipe, of_values
+from detrem_dask.engine import Job, Stage, Tile, Tiles, Tiling
+from detrem_dask.engine.storage import Recipe, of_values
 from detrem_dask.networks.csnet.gene_moments import (
     Moments,
     PairSettings,

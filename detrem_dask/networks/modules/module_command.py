@@ -6,7 +6,7 @@ import pandas as pd
 
 from detrem_dask.data.cell_types import type_positions
 from detrem_dask.data.results import open_results
-from detrem_dask.engine.storage.outputs import write_outputs
+from detrem_dask.engine.storage import write_outputs
 from detrem_dask.io.tsv import tsv
 from detrem_dask.networks.modules.module_options import ModulesCommand
 from detrem_dask.networks.modules.module_table import is_doubtful, module_table

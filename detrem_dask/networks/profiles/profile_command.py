@@ -11,10 +11,8 @@ from detrem_dask.data.input_options import TypeOptions
 from detrem_dask.data.pseudobulk import library_sizes, pseudobulk, pseudobulk_plan
 from detrem_dask.data.reference import load_reference
 from detrem_dask.data.results import find_results
-from detrem_dask.engine.job import open_job
-from detrem_dask.engine.storage.arrays import Arrays
-from detrem_dask.engine.storage.fingerprints import Recipe, of_values
-from detrem_dask.engine.storage.store import Store
+from detrem_dask.engine import open_job
+from detrem_dask.engine.storage import Arrays, Recipe, Store, of_values
 from detrem_dask.errors import InputError, some
 from detrem_dask.networks.network_estimator import describe_network
 from detrem_dask.networks.profiles.profile_correlations import (

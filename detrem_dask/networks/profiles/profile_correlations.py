@@ -10,13 +10,8 @@ from functools import partial
 
 import numpy as np
 
-from detrem_dask.engine.blocks import Tile
-from detrem_dask.engine.job import Job
-from detrem_dask.engine.stage import Stage
-from detrem_dask.engine.stage_plans import StagePlan, gene_blocks
-from detrem_dask.engine.storage.arrays import Arrays
-from detrem_dask.engine.storage.fingerprints import Recipe, of_values
-from detrem_dask.engine.storage.store import Store, Variable
+from detrem_dask.engine import Job, Stage, StagePlan, Tile, gene_blocks
+from detrem_dask.engine.storage import Arrays, Recipe, Store, Variable, of_values
 from detrem_dask.labels import Genes
 from detrem_dask.networks.csnet import correlate
 from detrem_dask.networks.csnet.gene_moments import Moments, PairSettings, fit_genes, moment_plan

@@ -4,8 +4,8 @@ from typing import Literal
 
 from pydantic import Field
 
+from detrem_dask.compute_options import ComputeOptions
 from detrem_dask.data.input_options import TypeOptions
-from detrem_dask.engine.compute_options import ComputeOptions
 from detrem_dask.io.reading_options import ReferenceOptions
 from detrem_dask.networks.csnet.csnet_options import ThresholdOptions
 from detrem_dask.networks.network_options import TileOptions

@@ -2,7 +2,7 @@
 
 import logging
 
-from detrem_dask.engine.storage.outputs import creating
+from detrem_dask.engine.storage import creating
 from detrem_dask.networks.query.edge_options import EdgesCommand
 from detrem_dask.networks.query.edges import select_edges
 from detrem_dask.networks.query.export import write_edges
@@ -10,8 +10,8 @@ from detrem_dask.networks.query.export import write_edges
 logger = logging.getLogger(__name__)
 
 
-def export_edges(options: EdgesCommand) -> None:
-    edges = select_edges(options)
+def edges(options: EdgesCommand) -> None:
+    selected = select_edges(options)
     with creating(options.out, overwrite=options.overwrite) as path:
-        count = write_edges(edges, path, options.out)
+        count = write_edges(selected, path, options.out)
     logger.info("Wrote %s edges to %s", f"{count:,}", options.out)

@@ -9,7 +9,7 @@ import xarray as xr
 from detrem_dask.data.cell_types import type_positions
 from detrem_dask.data.gene_lists import listed_genes
 from detrem_dask.data.results import open_results
-from detrem_dask.engine.storage.outputs import creating
+from detrem_dask.engine.storage import creating
 from detrem_dask.errors import InputError
 from detrem_dask.io.tsv import tsv
 from detrem_dask.networks.query.matrix_options import MOST_GENES, MatrixCommand
@@ -18,7 +18,7 @@ from detrem_dask.networks.query.submatrix import submatrix
 logger = logging.getLogger(__name__)
 
 
-def export_matrix(options: MatrixCommand) -> xr.Dataset:
+def matrix(options: MatrixCommand) -> xr.Dataset:
     if options.out is None:
         return _matrices(options)
     with creating(options.out, overwrite=options.overwrite) as path:
@@ -46,7 +46,7 @@ def _matrices(options: MatrixCommand) -> xr.Dataset:
     if options.semidefinite:
         from detrem_dask.networks.query.semidefinite_math import nearest_correlation
 
-        given, values = values, np.stack([nearest_correlation(matrix) for matrix in values])
+        given, values = values, np.stack([nearest_correlation(own) for own in values])
         result["distance"] = "cell_type", np.linalg.norm(values - given, axis=(1, 2))
         for type_name, distance in zip(type_names, result["distance"].values, strict=True):
             logger.info("%s: moved by %.3g in the Frobenius norm", type_name, distance)

@@ -6,11 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from detrem_dask.engine.job import Job, open_job
-from detrem_dask.engine.stage import Stage
-from detrem_dask.engine.stage_plans import Tiles
-from detrem_dask.engine.storage.fingerprints import Recipe
-from detrem_dask.engine.storage.store import Store
+from detrem_dask.engine import Job, Stage, Tiles, open_job
+from detrem_dask.engine.storage import Recipe, Store
 from detrem_dask.engine.storage.workspace import discard, work_stores
 from detrem_dask.errors import InputError
 from detrem_dask.logs import quiet_below

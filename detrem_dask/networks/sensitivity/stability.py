@@ -7,10 +7,8 @@ from functools import partial
 import numpy as np
 
 from detrem_dask.data.network import KEYS, STEP, StoredNetwork
-from detrem_dask.engine.blocks import Tile
-from detrem_dask.engine.stage import Stage
-from detrem_dask.engine.stage_plans import Tiles
-from detrem_dask.engine.storage.store import Labels, Store, Variable
+from detrem_dask.engine import Stage, Tile, Tiles
+from detrem_dask.engine.storage import Labels, Store, Variable
 from detrem_dask.io.tsv import tsv
 from detrem_dask.networks.csnet.gene_moments import PairSettings, regression_plan
 from detrem_dask.networks.network_options import TileOptions

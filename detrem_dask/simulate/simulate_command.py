@@ -12,15 +12,9 @@ from detrem_dask.data.genes import read_genes
 from detrem_dask.data.ingest import load_cohort, turn_if_transposed
 from detrem_dask.data.input_options import TypeOptions
 from detrem_dask.data.reference import load_reference
-from detrem_dask.engine import progress
-from detrem_dask.engine.job import Job, open_job, open_scratch_job
+from detrem_dask.engine import Batch, Blocks, Job, open_job, open_scratch_job, progress
 from detrem_dask.engine.runner import Runner
-from detrem_dask.engine.stage_plans import Blocks
-from detrem_dask.engine.storage import files
-from detrem_dask.engine.storage.fingerprints import Recipe
-from detrem_dask.engine.storage.outputs import creating
-from detrem_dask.engine.storage.store import Store
-from detrem_dask.engine.threads import Batch
+from detrem_dask.engine.storage import Recipe, Store, creating, files
 from detrem_dask.errors import InputError
 from detrem_dask.io.matching import match_genes
 from detrem_dask.options import Options
