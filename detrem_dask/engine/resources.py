@@ -1,7 +1,10 @@
 """The cores and memory that a job may use."""
 
+import itertools
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from detrem_dask.errors import InputError
 
@@ -17,6 +20,7 @@ _CORE_VARIABLES = (
     "NSLOTS",
     "LSB_DJOB_NUMPROC",
 )
+_LIMIT_FILES = ("memory.max", "memory.high", "memory.limit_in_bytes")
 
 
 @dataclass(frozen=True)
@@ -66,10 +70,36 @@ def available_cores() -> int:
 
 
 def available_memory() -> int:
-    """Bytes within the cgroup, the process limits and SLURM's allocation."""
-    from distributed.system import memory_limit
+    """Bytes within the machine, the process's cgroups and limit, and SLURM's allocation."""
+    import psutil
 
     mebibytes = (
         _variable("SLURM_MEM_PER_NODE") or _variable("SLURM_MEM_PER_CPU") * available_cores()
     )
-    return min(memory_limit(), mebibytes << 20 or memory_limit())
+    limits = [psutil.virtual_memory().total, mebibytes << 20, *cgroup_limits()]
+    if hasattr(psutil, "RLIMIT_RSS"):
+        limits.append(psutil.Process().rlimit(psutil.RLIMIT_RSS)[1])
+    return min(limit for limit in limits if limit > 0)
+
+
+def cgroup_limits(root: Path = Path("/")) -> Iterator[int]:
+    """The memory limits of this process's cgroup and of those above it.
+
+    A batch system limits the job, whose steps and tasks are cgroups within it. In a container
+    only the top is mounted.
+    """
+    for line in _text(root / "proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        group = Path(path.lstrip("/"))
+        for folder, name in itertools.product((group, *group.parents), _LIMIT_FILES):
+            if controllers in ("", "memory"):  # Version 2 names none.
+                limit = _text(root / "sys/fs/cgroup" / controllers / folder / name).strip()
+                if limit.isdigit():
+                    yield int(limit)
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""
