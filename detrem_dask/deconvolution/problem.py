@@ -145,7 +145,7 @@ def _given_sizes(names: list[str], options: DeconvolveCommand) -> np.ndarray:
     from detrem_dask.io.sheets import read_cell_sizes
 
     with fetched(options.cell_sizes) as local:
-        sizes = read_cell_sizes(local, options)
+        sizes = read_cell_sizes(local, options, names)
     if missing := [name for name in names if name not in sizes]:
         raise InputError(f"--cell-sizes has no size for {some(missing)}. It has {some(sizes)}.")
     return np.array([sizes[name] for name in names])

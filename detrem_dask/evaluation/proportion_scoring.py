@@ -25,12 +25,12 @@ _GIVEN = "given"
 def proportion_table(job: Job, options: EvaluateCommand) -> pd.DataFrame:
     """Like meets like. A table that does not say what it is a share of meets both fractions."""
     estimates = _fractions(options.estimate, options)
+    known = list(next(iter(estimates.values())).index)
     if options.truth is not None:
-        known = list(next(iter(estimates.values())).index)
         truths, score = _fractions(options.truth, options, known), _against_truth
     else:
-        read = _markers if options.marker_genes else _stains
-        truths, score = {_GIVEN: read(job, options)}, _against_proxies
+        proxies = _markers(job, options) if options.marker_genes else _stains(options, known)
+        truths, score = {_GIVEN: proxies}, _against_proxies
     if _GIVEN in estimates:
         estimates = dict.fromkeys(truths, estimates[_GIVEN])
     scores = {
@@ -58,9 +58,9 @@ def _fractions(
     return {share: as_frame(table) for share, table in found.items()}
 
 
-def _stains(job: Job, options: EvaluateCommand) -> pd.DataFrame:
+def _stains(options: EvaluateCommand, samples: list[str]) -> pd.DataFrame:
     with fetched(options.stains) as local:
-        return read_sample_sheet(local, options)
+        return read_sample_sheet(local, options, samples=samples)
 
 
 def _markers(job: Job, options: EvaluateCommand) -> pd.DataFrame:

@@ -12,8 +12,8 @@ from detrem_dask.data.held import HeldArrays
 from detrem_dask.data.network import BULK, ROUNDING, Network
 from detrem_dask.errors import InputError, some
 from detrem_dask.io.reading_options import TableOptions
-from detrem_dask.io.table import Columns, require_unique
-from detrem_dask.io.table_forms import open_table
+from detrem_dask.io.tables.table import Columns, require_unique
+from detrem_dask.io.tables.table_forms import open_table
 
 _EDGE_COLUMNS = ["gene_a", "gene_b", "correlation"]
 

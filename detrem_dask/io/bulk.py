@@ -14,7 +14,7 @@ from detrem_dask.io.bulk_parts import Part, read_part
 from detrem_dask.io.gene_labels import GeneIndex, index_genes
 from detrem_dask.io.reading_options import BulkOptions
 from detrem_dask.io.shelf import Shelved, open_shelf
-from detrem_dask.io.table import require_unique
+from detrem_dask.io.tables.table import require_unique
 from detrem_dask.labels import Genes
 from detrem_dask.limits import check_limit
 
@@ -57,16 +57,19 @@ class Bulk:
 
 @contextmanager
 def open_bulk(
-    sources: tuple[Any, ...], options: BulkOptions, scratch: Path | None = None
+    sources: tuple[Any, ...],
+    options: BulkOptions,
+    scratch: Path | None = None,
+    memory: int | None = None,
 ) -> Iterator[Bulk]:
     """Read and check a cohort. What memory cannot hold goes to `scratch`; without it, none is."""
     with open_shelf(scratch) as keep:
-        first = read_part(sources[0], options, keep)
+        first = read_part(sources[0], options, keep, memory)
         index = index_genes(first.genes, first.gene_columns, options, first.name)
         gene_totals = np.zeros(len(index.genes))
         names, totals, pieces, start, is_integer = [], [], [], 0, True
         for number, source in enumerate(sources):
-            part = read_part(source, options, keep) if number else first
+            part = read_part(source, options, keep, memory) if number else first
             places = _places_in(index, first, part, options)
             gene_totals += np.bincount(places + 1, part.gene_totals, len(gene_totals) + 1)[1:]
             pieces += [(piece, places[rows], start + column) for piece, rows, column in part.pieces]

@@ -1,28 +1,32 @@
 """One file or object of a bulk cohort, checked and summed as it is read."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from detrem_dask.errors import InputError
 from detrem_dask.io import scale
-from detrem_dask.io.expression_table import find_values
+from detrem_dask.io.formats.matrix import SLAB_VALUES, Matrix, decode
+from detrem_dask.io.formats.matrix_forms import open_source
 from detrem_dask.io.gene_labels import are_genes
-from detrem_dask.io.matrix import SLAB_VALUES, Matrix
-from detrem_dask.io.matrix_forms import open_source
-from detrem_dask.io.opening import decoding
+from detrem_dask.io.opening import DamageError, decoding
 from detrem_dask.io.reading_options import BulkOptions
 from detrem_dask.io.shelf import Keep, Shelved
-from detrem_dask.io.table import Table
+from detrem_dask.io.tables import roles, words
+from detrem_dask.io.tables.expression_table import find_values
+from detrem_dask.io.tables.table import Table
 from detrem_dask.limits import check_limit
 
 logger = logging.getLogger(__name__)
 
 
 class Part:
-    def __init__(self, name: str, remedy: str, options: BulkOptions, keep: Keep) -> None:
+    def __init__(
+        self, name: str, remedy: Callable[[], str], options: BulkOptions, keep: Keep
+    ) -> None:
         self.name, self.remedy, self.options, self.keep = name, remedy, options, keep
         self.genes: list[str] = []  # As the file has them
         self.gene_columns: Mapping[str, list[str]] = {}
@@ -42,7 +46,9 @@ class Part:
             for block in found.blocks():
                 self.samples += block.texts[0]
                 self._add(block.values.T, 0, len(self.sample_totals))
+            roles.require_wide(table, found.key, self.samples)
             return
+        found = found.without_statistics()
         self.samples = [""] if found.is_unnamed else found.names
         check_limit("samples", len(self.samples), table.name)
         annotations: list[list[str]] = [[] for _ in found.annotations]
@@ -50,6 +56,7 @@ class Part:
             for column, cells in zip([self.genes, *annotations], block.texts, strict=True):
                 column += cells
             self._add(block.values, len(self.gene_totals), 0)
+        roles.require_wide(table, found.key, self.genes)
         self.gene_columns = found.by_heading(annotations)
 
     def read_matrix(self, matrix: Matrix) -> None:
@@ -58,9 +65,10 @@ class Part:
         check_limit("samples", matrix.profile_count, matrix.name)
         self.genes, self.gene_columns = matrix.genes, matrix.gene_columns
         with decoding(matrix.name):
-            self.samples = matrix.read_profiles()
+            key = words.find_name(self.options.sample_key or "", matrix.profile_columns)
+            self.samples = decode(matrix.profile_columns[key]()) if key else matrix.read_profiles()
             if len(self.samples) != matrix.profile_count:
-                raise ValueError("its matrix and its labels differ in size")
+                raise DamageError("its matrix and its labels differ in size")
         self.samples_in = "columns" if self.options.samples_in == "columns" else "rows"
         self._grow()
         for by_gene, start, values in matrix.slabs():
@@ -96,7 +104,7 @@ class Part:
         if not (values.min() >= least and np.isfinite(high := values.max())):
             i, j = np.argwhere(~np.isfinite(values) | (values < least))[0]
             where = f"gene {self.genes[row + i]!r} in sample {self.samples[column + j]!r}"
-            remedy = f"{self.remedy} If the values really are linear, add --assume-linear."
+            remedy = f"{self.remedy()} If the values really are linear, add --assume-linear."
             raise scale.refuse_value(values[i, j], where, self.name, remedy)
         self.gene_totals[rows] += values.sum(axis=1, dtype=np.float64)
         self.sample_totals[column : column + values.shape[1]] += values.sum(
@@ -110,14 +118,14 @@ class Part:
         self.pieces.append((self.keep(values), rows, column))
 
 
-def read_part(source: Any, options: BulkOptions, keep: Keep) -> Part:
-    with open_source(source, options, options.bulk_layer, options.samples_in) as opened:
+def read_part(source: Any, options: BulkOptions, keep: Keep, memory: int | None) -> Part:
+    with open_source(source, options, options.bulk_layer, options.samples_in, memory) as opened:
         if isinstance(opened, Table):
-            part = Part(opened.name, scale.GIVE_COUNTS, options, keep)
+            part = Part(opened.name, lambda: scale.GIVE_COUNTS, options, keep)
             part.read_table(opened)
         else:
-            part = Part(opened.name, opened.remedy("--bulk-layer"), options, keep)
+            part = Part(opened.name, partial(opened.remedy, "--bulk-layer"), options, keep)
             part.read_matrix(opened)
-    if not options.assume_linear:  # Each file alone, since one of many may be on another scale
-        part.scale.require_linear(part.name, part.remedy)
+        if not options.assume_linear:  # Each file alone: one of many may be on another scale.
+            part.scale.require_linear(part.name, part.remedy)
     return part

@@ -3,17 +3,18 @@
 import logging
 import re
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from detrem_dask.errors import InputError, some
-from detrem_dask.io import numbers, words
-from detrem_dask.io.matching import locate_samples
-from detrem_dask.io.matrix import Coded, Readers, code, decode
+from detrem_dask.io.formats.matrix import Coded, Readers, code, decode
+from detrem_dask.io.matching import count_samples, locate_samples
+from detrem_dask.io.opening import DamageError
 from detrem_dask.io.reading_options import ReferenceOptions
-from detrem_dask.io.table import require_unique
-from detrem_dask.io.table_forms import open_table
+from detrem_dask.io.tables import numbers, roles, words
+from detrem_dask.io.tables.table import Table, require_unique
+from detrem_dask.io.tables.table_forms import open_table
 from detrem_dask.limits import LIMITS
 from detrem_dask.options import flag
 
@@ -27,30 +28,41 @@ _CELL_COUNT = re.compile(r"(psbulk_)?(n|num)?[\W_]*cells|cell[\W_]*counts?|n[\W_
 class CellTable:
     """The table that --cells gives."""
 
-    name: str
-    cells: list[str]
-    columns: dict[str, list[str]]
+    table: Table
+
+    @property
+    def name(self) -> str:
+        return self.table.name
+
+    @cached_property
+    def texts(self) -> dict[int, list[str]]:
+        columns = self.table.filled_columns()
+        return dict(zip(columns, self.table.read_texts(columns), strict=True))
 
     def count_among(self, labels: list[str]) -> int:
-        return int((locate_samples(labels, self.cells) >= 0).sum())
+        keys = filter(roles.tells_rows_apart, self.texts.values())
+        return max((count_samples(labels, cells) for cells in keys), default=0)
 
     def columns_for(self, cells: list[str], name: str) -> Readers:
         """Its columns, in the order of a matrix's cells."""
+        table = self.table
         require_unique(cells, "cell", name)
-        rows = locate_samples(cells, self.cells)
+        key = roles.key_column(table, roles.CELLS, partial(count_samples, cells), texts=self.texts)
+        require_unique(own := self.texts[key], "cell", self.name)
+        rows = locate_samples(cells, own)
         found = int((rows >= 0).sum())
-        if 2 * found < min(len(cells), len(self.cells)):
+        if 2 * found < min(len(cells), len(own)):
             raise InputError(
                 f"Only {found:,} cells are in both {name} ({some(cells, 3)}) and {self.name} "
-                f"({some(self.cells, 3)}). Put the matrix's cell names in the table's first column."
+                f"({some(own, 3)}). Give the table a column with the matrix's cell names."
             )
-        if found < len(self.cells):
-            logger.info(f"{len(self.cells) - found:,} cells of {self.name} are not in {name}")
+        if found < len(own):
+            logger.info(f"{len(own) - found:,} cells of {self.name} are not in {name}")
 
-        def read(column: str) -> Coded:
-            return code(decode((rows, self.columns[column])))
+        def read(column: int) -> Coded:
+            return code(decode((rows, self.texts[column])))
 
-        return {column: partial(read, column) for column in self.columns}
+        return {table.header[c]: partial(read, c) for c in self.texts if table.header[c]}
 
 
 @dataclass(frozen=True)
@@ -62,18 +74,11 @@ class Groups:
     are_pseudobulk: bool
 
 
-def read_cell_table(options: ReferenceOptions) -> CellTable:
+def open_cell_table(options: ReferenceOptions) -> CellTable:
     table = open_table(options.cells, options, headed=True)
     table.require_rows()
-    key = table.key_column(words.CELL)
-    named = [column for column, name in enumerate(table.header) if name and column != key]
-    require_unique(table.names(named), "column", table.name)
-    cells, *texts = table.read_texts([key, *named])
-    require_unique(cells, "cell", table.name)
-    columns = dict(zip(table.names(named), texts, strict=True))
-    return CellTable(
-        table.name, cells, {table.header[key]: cells} | columns if table.header[key] else columns
-    )
+    require_unique(list(filter(None, table.header)), "column", table.name)
+    return CellTable(table)
 
 
 def group_cells(columns: Readers, options: ReferenceOptions, name: str) -> Groups:
@@ -84,7 +89,7 @@ def group_cells(columns: Readers, options: ReferenceOptions, name: str) -> Group
     else:
         subjects = _column(columns, "subject_key", options, name)
     if len(types[0]) != len(subjects[0]):
-        raise ValueError("its columns differ in length")
+        raise DamageError("its columns differ in length")
     is_kept = (types[0] >= 0) & (subjects[0] >= 0)
     if not is_kept.any():
         raise InputError(f"No cell of {name} has both a type and a subject. {_candidates(columns)}")
@@ -122,13 +127,13 @@ def group_cells(columns: Readers, options: ReferenceOptions, name: str) -> Group
 
 def _column(columns: Readers, option: str, options: ReferenceOptions, name: str) -> Coded:
     key = getattr(options, option)
-    if key not in columns:
+    if (found := words.find_name(key, columns)) is None:
         alone = ", or 'none' for a single subject" if option == "subject_key" else ""
         raise InputError(
             f"{name} has no column {key!r}. Give {flag(option)} the right one{alone}. "
             f"{_candidates(columns)}"
         )
-    codes, names = columns[key]()
+    codes, names = columns[found]()
     # Categories that differ only by stray spaces are one label by now, and an empty one is none.
     merged, names = code(names)
     return np.append(merged, -1)[codes], names

@@ -9,8 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from detrem_dask.errors import InputError, some
-from detrem_dask.io import numbers, words
+from detrem_dask.io.gene_map import read_gene_map
 from detrem_dask.io.reading_options import TableOptions
+from detrem_dask.io.tables import numbers, roles, words
+from detrem_dask.io.tables.words import share_of
 from detrem_dask.labels import Genes
 from detrem_dask.limits import check_limit
 
@@ -19,7 +21,6 @@ logger = logging.getLogger(__name__)
 _VERSIONED = re.compile(r"(ENS[A-Z]*[GT]\d+|[NX][MR]_\d+)\.\d+(_\d+)?(_PAR_Y)?", re.IGNORECASE)
 # A spreadsheet's count of days, for the years 1998 to 2036
 _DAY_NUMBER = re.compile(r"(3[6-9]|4\d)\d{3}")
-_LONGEST_NAME = 64
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,9 @@ def index_genes(
     aliases = {
         column: ["" if numbers.is_missing(names[row]) else names[row] for row in rows]
         for column, names in annotations.items()
-        if _holds_names(names)
+        if roles.holds_names(column, names)
+        # Row numbers would match Entrez IDs by chance.
+        and not roles.is_row_numbers(column, names)
     }
     return GeneIndex(Genes(unique, aliases), places)
 
@@ -71,18 +74,6 @@ def without_version(gene: str) -> str:
     """Drop the version of an Ensembl or RefSeq ID. In a symbol, '.1' is part of the name."""
     match = _VERSIONED.fullmatch(gene)
     return match[1] if match else gene
-
-
-def share_of(pattern: re.Pattern[str], labels: list[str]) -> float:
-    """The share of the labels that start with `pattern`, from an even sample of them."""
-    sample = list(filter(None, labels[:: len(labels) // 500 + 1]))
-    return sum(pattern.match(label) is not None for label in sample) / max(len(sample), 1)
-
-
-def _holds_names(cells: list[str]) -> bool:
-    """Whether a column can tell genes apart, as a biotype or a chromosome cannot."""
-    given = [cell for cell in cells if cell not in ("", "NA")]
-    return 3 * len(set(given)) > len(given) and sum(map(len, given)) < _LONGEST_NAME * len(given)
 
 
 def _keep_dates_apart(labels: list[str], name: str) -> list[str]:
@@ -106,14 +97,19 @@ def _keep_dates_apart(labels: list[str], name: str) -> list[str]:
 
 
 def _mapped(ids: list[str], options: TableOptions, name: str) -> list[str]:
-    from detrem_dask.io.sheets import read_gene_map
-
-    names = read_gene_map(options.gene_map, options)
+    own = {plain_id(gene) for gene in ids}
+    names = read_gene_map(options.gene_map, options, lambda c: len(own & set(map(plain_id, c))))
     plain = {without_version(old): new for old, new in names.items()}
-    found = [names.get(gene) or plain.get(without_version(gene.partition("|")[0])) for gene in ids]
+    found = [names.get(gene) or plain.get(plain_id(gene)) for gene in ids]
     renamed = len(ids) - found.count(None)
     logger.info(f"{name}: --gene-map names {renamed:,} of {len(ids):,} IDs")
     return [new or old for new, old in zip(found, ids, strict=True)]
+
+
+def plain_id(gene: str) -> str:
+    """The ID in a label that may have a version, or a symbol after it."""
+    match = _VERSIONED.match(gene) or words.ENSEMBL_GENE.match(gene)
+    return without_version(match[0] if match else gene.partition("|")[0])
 
 
 def _refuse_transcripts(ids: list[str], options: TableOptions, name: str) -> None:

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import filterfalse, product, repeat
 from typing import Self
@@ -11,8 +11,9 @@ from typing import Self
 import numpy as np
 
 from detrem_dask.errors import InputError, some
-from detrem_dask.io import words
-from detrem_dask.io.gene_labels import share_of, without_version
+from detrem_dask.io.gene_labels import plain_id, without_version
+from detrem_dask.io.tables import words
+from detrem_dask.io.tables.words import share_of
 from detrem_dask.labels import Genes
 
 logger = logging.getLogger(__name__)
@@ -21,6 +22,8 @@ _LEAST_SHARE = 0.2  # Of the smaller side's genes
 # Sides that match this nearly by their exact IDs share a naming, and the R packages use no more.
 _STRAYS = 0.001
 _IDS = "IDs"
+# What joins two names of a gene, as in 'ID|symbol', 'ID_symbol' and 'symbol (ID)'
+_JOINTS = ("|", "_", ":", ";", ",", "/", " ", "-")
 _R_RESERVED = frozenset({"NA", "NaN", "NULL", "Inf", "TRUE", "FALSE", "if", "in", "for", "next"})
 
 
@@ -56,6 +59,7 @@ def match_genes(left: Genes, right: Genes, left_name: str, right_name: str) -> G
         logger.info(f"Genes match by the {a} of {left_name} and the {b} of {right_name}")
     if loosely := len(best) - len(best.exact):
         logger.info(f"{loosely:,} genes match without their versions or letter case")
+    _warn_of_species(best, names, left_name, right_name)
     keys = [
         list(map(loose.get, side, side)) if loose else side
         for side, loose in zip(names, best.loose, strict=True)
@@ -67,6 +71,19 @@ def match_genes(left: Genes, right: Genes, left_name: str, right_name: str) -> G
         first = dict(zip(reversed(keys[0]), reversed(left.ids), strict=True))
         shared = [first[key] for key in shared]
     return GeneMatch(shared, places[: len(left)], places[len(left) :])
+
+
+def _warn_of_species(shared: "_Shared", names: tuple[list[str], ...], *inputs: str) -> None:
+    """Human symbols are in capitals, and those of mice and rats have only the first."""
+    capitals = [share_of(re.compile("[^a-z]+$"), side) for side in names]
+    rodent, human = np.argsort(capitals)
+    is_capitalised = share_of(re.compile("[A-Z][^A-Z]+$"), names[rodent]) > 0.5
+    if 2 * len(shared.exact) < len(shared) and capitals[human] > 0.5 and is_capitalised:
+        logger.warning(
+            f"The symbols of {inputs[rodent]} are written as for mice or rats, and those of "
+            f"{inputs[human]} as for humans. If the species differ, genes with one name are "
+            "taken for orthologues, which most are; --gene-map gives your own pairs."
+        )
 
 
 @dataclass(frozen=True)
@@ -118,6 +135,16 @@ def find_genes(wanted: list[str], among: Genes, source_name: str, least: int = 2
     return np.array(positions, np.intp)
 
 
+def gene_counter(among: Genes) -> Callable[[list[str]], int]:
+    """Counts the labels that name one of these genes."""
+    known = {key for names in _namings(among).values() for key in _loose(names)} - {""}
+    return lambda labels: len(known.intersection(_loose_first_parts(labels)))
+
+
+def count_samples(wanted: list[str], among: list[str]) -> int:
+    return int((locate_samples(wanted, among) >= 0).sum())
+
+
 def match_samples(
     wanted: list[str],
     among: list[str],
@@ -159,21 +186,35 @@ def match_samples(
 def locate_samples(wanted: list[str], among: list[str]) -> np.ndarray:
     """Positions by name, or by a spelling that only one name on each side has; −1 for none."""
     positions = _places(wanted, among)
-    for spelling in (_as_r_name, _without_alignment_path):
-        lacking = np.flatnonzero(positions < 0).tolist()
-        unused = np.setdiff1d(np.arange(len(among)), positions).tolist() if lacking else []
-        if not unused:
+    spellings: list[Callable[[str], str]] = [str, _as_r_name, _without_alignment_path]
+    cases: list[Callable[[str], str]] = [str, str.casefold]
+    for case, spelling in list(product(cases, spellings))[1:]:
+        if (positions >= 0).all() or len(set(positions.tolist()) - {-1}) == len(among):
             break
-        ours, theirs = _spelt(wanted, lacking, spelling), _spelt(among, unused, spelling)
+        # Letter case is judged among all the names: beside 'ab' and 'AB', 'Ab' could be either.
+        taken = set(positions.tolist())
+        ours, theirs = (
+            _spelt(names, free if case is str else range(len(names)), spelling, case)
+            for names, free in (
+                (wanted, np.flatnonzero(positions < 0).tolist()),
+                (among, [place for place in range(len(among)) if place not in taken]),
+            )
+        )
         for key in ours.keys() & theirs.keys():
-            if key in (wanted[ours[key]], among[theirs[key]]):
-                positions[ours[key]] = theirs[key]
+            one, other = ours[key], theirs[key]
+            is_free = positions[one] < 0 and other not in taken
+            if is_free and key in (case(wanted[one]), case(among[other])):
+                positions[one] = other
     return positions
 
 
-def _spelt(names: list[str], some_: list[int], spelling: Callable[[str], str]) -> dict[str, int]:
-    where = _positions(spelling(names[position]) for position in some_)
-    return {key: some_[found[0]] for key, found in where.items() if len(found) == 1}
+def _spelt(
+    names: list[str], places: Sequence[int], *spellings: Callable[[str], str]
+) -> dict[str, int]:
+    keys: Iterable[str] = (names[place] for place in places)
+    for spelling in spellings:
+        keys = map(spelling, keys)
+    return {key: places[found[0]] for key, found in _positions(keys).items() if len(found) == 1}
 
 
 def _as_r_name(name: str) -> str:
@@ -193,11 +234,25 @@ def _namings(genes: Genes) -> dict[str, list[str]]:
     """Each way in which a side names its genes, its own IDs first."""
     namings = {_IDS: genes.ids} | {f"column {c!r}": names for c, names in genes.aliases.items()}
     for column, names in list(namings.items()):
-        if share_of(re.compile(r".*\|"), names) > 0.5:
-            parts = [name.split("|") for name in names]
-            namings[f"first part of the {column}"] = [part[0].strip(" ?") for part in parts]
-            namings[f"last part of the {column}"] = [part[-1].strip(" ?") for part in parts]
+        for which, part in _parts(names).items():
+            namings[f"{which} part of the {column}"] = part
     return namings
+
+
+def _parts(names: list[str]) -> dict[str, list[str]]:
+    """The two names in compound labels. A symbol may itself contain the joint."""
+    joint = next((j for j in _JOINTS if share_of(re.compile(f".*{re.escape(j)}"), names) > 0.5), "")
+    if not joint:
+        return {}
+    ends_with_id = share_of(words.ENSEMBL_GENE, [n.rpartition(joint)[2] for n in names]) > 0.5
+    split = [
+        (n.rsplit if ends_with_id else n.split)(joint, -1 if joint == "|" else 1) for n in names
+    ]
+    parts = {k: [p[i].strip(" ?()[]_") for p in split] for k, i in (("first", 0), ("last", -1))}
+    parts = {k: part for k, part in parts.items() if 3 * len(set(part)) > len(part)}
+    # The number in 'gene_12' is no name, as that in 'TP53_7157' is.
+    is_numbered = len(parts) == 1 and share_of(re.compile(r"\d+$"), *parts.values()) > 0.5
+    return {} if is_numbered and joint != "|" else parts
 
 
 def _loose(names: list[str]) -> list[str]:
@@ -208,7 +263,7 @@ def _loose(names: list[str]) -> list[str]:
 
 
 def _loose_first_parts(names: list[str]) -> list[str]:
-    return _loose([name.partition("|")[0] for name in names])
+    return _loose(list(map(plain_id, names)))
 
 
 def _differ_in_kind(left: list[str], right: list[str]) -> bool:

@@ -2,17 +2,18 @@
 
 import logging
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from detrem_dask.errors import InputError, some
-from detrem_dask.io import words
-from detrem_dask.io.matching import locate_samples
+from detrem_dask.io.matching import count_samples
 from detrem_dask.io.reading_options import TableOptions
-from detrem_dask.io.table import Columns, require_unique
-from detrem_dask.io.table_forms import open_table
-from detrem_dask.limits import check_limit
+from detrem_dask.io.tables import numbers, roles, words
+from detrem_dask.io.tables.table import Columns, require_unique
+from detrem_dask.io.tables.table_forms import open_table
+from detrem_dask.limits import LIMITS, check_limit
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +34,23 @@ def read_proportions(
     """`samples` are the cohort's, which show on which side the table has its own."""
     table = open_table(source, options)
     table.require_rows()
-    key = table.key_column(words.SAMPLE)
+    labels = [
+        column
+        for place, column in enumerate(table.filled_columns())
+        if not place or not roles.is_measure([row[column] for row in table.head])
+    ]
+    cells = dict(zip(labels, table.read_texts(labels), strict=True))
+    # Whole numbers may be percentages, so they name the samples only if those are numbered.
+    cells = {
+        column: own
+        for column, own in cells.items()
+        if column == labels[0]
+        or words.ANY_LABEL.fullmatch(table.header[column])
+        or any(map(numbers.is_text, own))
+        or (samples and len(set(own)) == len(own) == count_samples(samples, own) > 9)
+    }
+    key = roles.key_column(table, roles.SAMPLES, partial(count_samples, samples or []), cells)
+    roles.require_wide(table, key, cells[key])
     others = [c for c in table.filled_columns() if c > key or (c < key and table.header[c])]
     if texts := table.text_columns(others):
         logger.info(f"{table.name}: the text columns {some(table.names(texts))} are left out")
@@ -44,10 +61,16 @@ def read_proportions(
     rows, values = block.texts[0], block.values
     if _has_samples_in_columns(rows, columns, values, samples, table.header[key]):
         rows, columns, values = columns, rows, values.T
-    if extra := [name for name in columns if _is_not_a_type(name)]:
+    is_absolute = any(map(words.ABSOLUTE_SCORE.fullmatch, columns))
+    is_type = np.array([not _is_not_a_type(name) for name in columns])
+    is_type[is_type] = _sum_to_a_whole(values[:, is_type])
+    if extra := [name for name, keep in zip(columns, is_type, strict=True) if not keep]:
         logger.info(f"{table.name}: {some(extra)} are not cell types, and are left out")
-        values = values[:, [name not in extra for name in columns]]
-        columns = [name for name in columns if name not in extra]
+        values, columns = values[:, is_type], np.array(columns, object)[is_type].tolist()
+    if is_absolute:
+        logger.info(f"{table.name} holds absolute scores, so each row is divided by its sum")
+        sums = np.nansum(values, axis=1, keepdims=True)
+        values = values / np.where(sums > 0, sums, np.nan)
     if not columns:
         raise InputError(f"{table.name} has no cell types.")
     require_unique(rows, "sample", table.name)
@@ -62,11 +85,34 @@ def _is_not_a_type(name: str) -> bool:
     return bool(words.FIT_STATISTIC.fullmatch(name)) or name.lower() in ("total", "sum")
 
 
+def _sum_to_a_whole(values: np.ndarray) -> np.ndarray:
+    """The run of columns that sums to 1 or 100 far better than all do; else all of them."""
+    count = values.shape[1]
+    is_type, values = np.ones(count, bool), np.nan_to_num(values, posinf=0, neginf=0)
+    if count > 2 * LIMITS["cell types"] or (values.any(axis=1)).sum() < 3:
+        return is_type
+    ends = np.cumsum(np.pad(values, ((0, 0), (1, 0))), axis=1)
+
+    def error(start: int, stop: int) -> float:
+        sums = ends[:, stop] - ends[:, start]
+        sums = sums[sums != 0]  # A sample may have no proportions.
+        is_rare = 2 * len(sums) < len(values)
+        return np.inf if is_rare else min(np.abs(sums / whole - 1).max() for whole in (1, 100))
+
+    runs = {(a, b): error(a, b) for a in range(count) for b in range(a + 2, count + 1)}
+    # Rounding to three decimals leaves this much.
+    if (least := min(runs.values(), default=1)) < 5e-4 * count:
+        good = [run for run, found in runs.items() if found <= 5 * least + 1e-6]
+        start, stop = max(good, key=lambda run: run[1] - run[0])
+        is_type[:start] = is_type[stop:] = False
+    return is_type
+
+
 def _has_samples_in_columns(
     rows: list[str], columns: list[str], values: np.ndarray, samples: list[str] | None, corner: str
 ) -> bool:
     """The labels decide; failing those, the sums; failing those, the first cell."""
-    found = [int((locate_samples(samples or [], side) >= 0).sum()) for side in (rows, columns)]
+    found = [count_samples(samples or [], side) for side in (rows, columns)]
     if found[0] != found[1]:
         return found[1] > found[0]
     if any(map(words.FIT_STATISTIC.fullmatch, rows + columns)):

@@ -1,26 +1,37 @@
 """A reference of cells, pseudobulk rows or a signature, summed by subject and type."""
 
+import logging
+import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import psutil
 
 from detrem_dask.errors import InputError, some
-from detrem_dask.io.cells import ONE_SUBJECT, CellTable, Groups, group_cells, read_cell_table
-from detrem_dask.io.expression_table import find_values
+from detrem_dask.io.cells import ONE_SUBJECT, CellTable, Groups, group_cells, open_cell_table
+from detrem_dask.io.formats.containers import open_container
+from detrem_dask.io.formats.matrix import Matrix, Slab, code
+from detrem_dask.io.formats.matrix_forms import as_values
+from detrem_dask.io.formats.xarray_forms import gene_aliases
 from detrem_dask.io.gene_labels import index_genes
-from detrem_dask.io.matrix import Matrix, Slab
-from detrem_dask.io.matrix_forms import as_values
-from detrem_dask.io.opening import decoding, name_of, open_container
+from detrem_dask.io.opening import DamageError, decoding, name_of
 from detrem_dask.io.reading_options import ReferenceOptions
 from detrem_dask.io.sums import Sums
-from detrem_dask.io.table import Table, require_unique, texts_of
-from detrem_dask.io.xarray_forms import gene_aliases
+from detrem_dask.io.tables import roles, words
+from detrem_dask.io.tables.expression_table import find_values
+from detrem_dask.io.tables.table import Table, require_unique, texts_of
 from detrem_dask.labels import Genes
 from detrem_dask.limits import LIMITS
+
+logger = logging.getLogger(__name__)
+
+# What R, pandas and readr add to a heading that is repeated
+_REPEAT = re.compile(r"\.(\.\.)?\d+$")
 
 
 @dataclass(frozen=True)
@@ -34,17 +45,18 @@ class ReferenceCounts:
     kind: str  # "cells", "pseudobulk" or "signature"
 
 
-def read_reference(source: Any, options: ReferenceOptions) -> ReferenceCounts:
-    cells = None if options.cells is None else read_cell_table(options)
+def read_reference(
+    source: Any, options: ReferenceOptions, memory: int | None = None
+) -> ReferenceCounts:
+    cells = None if options.cells is None else open_cell_table(options)
     with ExitStack() as stack:
-        held, name = open_container(source, stack), name_of(source)
+        held, name = open_container(source, stack, memory), name_of(source)
         if {"total", "cells"} <= set(getattr(held, "data_vars", ())):
             return _of_sums(held, name)
         opened = as_values(held, name, options, options.layer)
-        if isinstance(opened, Table):
-            return _summarise(_of_table(opened, cells), cells, True, options)
-        may_be_a_signature = hasattr(held, "coords") and not opened.profile_columns
-        return _summarise(opened, cells, may_be_a_signature, options)
+        matrix = _of_table(opened, cells, options) if isinstance(opened, Table) else opened
+        is_plain = isinstance(opened, Table) or hasattr(held, "coords")
+        return _summarise(matrix, cells, is_plain and not matrix.profile_columns, options)
 
 
 def _of_sums(dataset: Any, name: str) -> ReferenceCounts:
@@ -80,6 +92,10 @@ def _summarise(
 ) -> ReferenceCounts:
     with decoding(matrix.name):
         if cells is not None:
+            if cells.count_among(matrix.genes) > len(matrix.genes) / 2 and not cells.count_among(
+                matrix.read_profiles()
+            ):
+                matrix = matrix.transposed()
             columns = cells.columns_for(matrix.read_profiles(), matrix.name)
             groups = group_cells({**matrix.profile_columns, **columns}, options, cells.name)
         elif may_be_a_signature:
@@ -89,20 +105,20 @@ def _summarise(
         else:
             raise InputError(f"{matrix.name} has no types or subjects. Give them with --cells.")
         if len(groups.of_row) != matrix.profile_count:
-            raise ValueError("its matrix and its labels differ in size")
+            raise DamageError("its matrix and its labels differ in size")
     index = index_genes(matrix.genes, matrix.gene_columns, options, matrix.name)
     shape = (*groups.cells.shape, len(index.genes))
     _require_memory(shape, matrix.name)
     sums = Sums(matrix, groups.of_row, groups.cells.size, index)
     if not options.assume_linear:
-        sums.scale.require_linear(matrix.name, matrix.remedy("--layer"))
+        sums.scale.require_linear(matrix.name, partial(matrix.remedy, "--layer"))
     totals = sums.totals.reshape(shape)
     for subject, cell_type in np.argwhere((groups.cells == 0) & totals.any(axis=2))[:1]:
         raise InputError(
             f"{matrix.name} has counts but no cells for {groups.cell_types[cell_type]!r} in "
             f"{groups.subjects[subject]!r}. Correct its number of cells."
         )
-    is_signature = may_be_a_signature and cells is None
+    is_signature = may_be_a_signature and cells is None and groups.cells.max() == 1
     kind = "signature" if is_signature else "pseudobulk" if groups.are_pseudobulk else "cells"
     squares = sums.squares.reshape(shape) if kind == "cells" else None
     return ReferenceCounts(
@@ -111,29 +127,51 @@ def _summarise(
 
 
 def _each_a_type(matrix: Matrix) -> Groups:
-    """A signature is one subject with one cell of each type."""
-    types = matrix.read_profiles()
+    """Profiles named by their type, of one subject: a signature, or cells if the names repeat."""
+    names = _without_repeat_numbers(matrix.read_profiles())
+    if "" in names:
+        require_unique(names, "cell type", matrix.name)
+    of_row, types = code(names)
     if len(types) > LIMITS["cell types"]:
         raise InputError(
             f"{matrix.name} has {len(types):,} profiles ({some(types, 3)}), and a signature has at "
             f"most {LIMITS['cell types']} cell types. If they are cells, give --cells a table of "
             "their types and subjects."
         )
-    require_unique(types, "cell type", matrix.name)
-    return Groups([ONE_SUBJECT], types, np.arange(len(types)), np.ones((1, len(types))), False)
+    if len(types) < len(names):
+        logger.info(f"{matrix.name}: profiles with one name are cells or replicates of that type")
+    return Groups([ONE_SUBJECT], types, of_row, np.bincount(of_row)[None].astype(float), False)
 
 
-def _of_table(table: Table, cells: CellTable | None) -> Matrix:
+def _without_repeat_numbers(names: list[str]) -> list[str]:
+    """'B', 'B.1', 'B.2' were all 'B', if every name is numbered just as R or pandas would."""
+    stems, seen = [_REPEAT.sub("", name) for name in names], Counter[str]()
+    for place, (name, stem) in enumerate(zip(names, stems, strict=True), 1):
+        expected = f"{stem}.{seen[stem]}" if seen[stem] else stem
+        if name not in (expected, f"{stem}...{place}", f"{stem}...{place + 1}"):
+            return names
+        seen[stem] += 1
+    # One pair of subtypes among other types is not a table of replicates.
+    return stems if 2 * sum(count > 1 for count in seen.values()) > len(seen) else names
+
+
+def _of_table(table: Table, cells: CellTable | None, options: ReferenceOptions) -> Matrix:
     """Read the labels now, and the values in a second pass."""
     found = find_values(table)
-    columns = found.names
-    rows, *annotations = table.read_texts([found.key, *found.annotations])
+    rows, *texts = table.read_texts([found.key, *found.annotations])
+    roles.require_wide(table, found.key, rows)
+    about, columns = found.by_heading(texts), found.names
+    has_types = words.find_name(options.cell_type_key, about) is not None
     if cells is not None:
         by_gene = cells.count_among(columns) >= cells.count_among(rows)
     else:
-        has_few_rows = len(rows) <= LIMITS["cell types"] < len(columns)
+        has_few_rows = len(set(rows)) <= LIMITS["cell types"] < len(columns)
+        has_cells = has_types and words.find_name(options.subject_key, about) is not None
         is_a_cell_table = has_few_rows and table.header[found.key].lower().startswith("gene")
-        by_gene = is_a_cell_table or not (has_few_rows or found.has_genes_in_columns())
+        by_gene = is_a_cell_table or not (has_few_rows or has_cells or found.has_genes_in_columns())
+    if by_gene and cells is None and len(set(columns)) <= LIMITS["cell types"]:
+        found = found.without_statistics()
+        columns = found.names
 
     def slabs() -> Iterator[Slab]:
         start = 0
@@ -142,10 +180,9 @@ def _of_table(table: Table, cells: CellTable | None) -> Matrix:
             start += len(block.values)
 
     if by_gene:
-        return Matrix(
-            table.name, len(columns), columns.copy, rows, slabs, found.by_heading(annotations)
-        )
-    return Matrix(table.name, len(rows), rows.copy, columns, slabs)
+        return Matrix(table.name, len(columns), columns.copy, rows, slabs, about)
+    labels = {key: partial(code, column) for key, column in about.items() if has_types}
+    return Matrix(table.name, len(rows), rows.copy, columns, slabs, profile_columns=labels)
 
 
 def _require_memory(shape: tuple[int, ...], name: str) -> None:

@@ -1,6 +1,7 @@
 """Whether expression values are finite and on a linear scale."""
 
 import logging
+from collections.abc import Callable
 
 import numpy as np
 
@@ -46,18 +47,18 @@ class Evidence:
     def add(self, profiles: np.ndarray, genes: np.ndarray, values: np.ndarray) -> None:
         self._entries.append((profiles, genes, values))
 
-    def require_linear(self, name: str, remedy: str) -> None:
+    def require_linear(self, name: str, remedy: Callable[[], str]) -> None:
         if self.largest > LARGEST_LOG or not self._entries:
             return
         profiles, genes, found = map(np.concatenate, zip(*self._entries, strict=True))
         if (found == np.rint(found)).all():
             return
         values = np.zeros((PROFILES, genes.max() + 1))
-        values[profiles, genes] = found
+        np.add.at(values, (profiles, genes), found)
         if sign := _sign_of_logs(values[values.any(axis=1)]):
             raise InputError(
                 f"{name} looks log-scaled: its largest value is {self.largest:.3g}, and {sign}. "
-                f"{remedy} If the values really are linear, add --assume-linear."
+                f"{remedy()} If the values really are linear, add --assume-linear."
             )
         logger.warning(
             f"{name} has no value above {self.largest:.3g}. It is read as linear: check that it "

@@ -1,19 +1,22 @@
-"""Small tables: sample sheets, gene lists, cell sizes, splits and gene maps."""
+"""Small tables: sample sheets, gene lists, cell sizes and splits."""
 
 import logging
 import math
 import re
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from detrem_dask.errors import InputError, some
-from detrem_dask.io import numbers, words
+from detrem_dask.io.matching import count_samples, gene_counter, locate_samples
 from detrem_dask.io.reading_options import TableOptions
-from detrem_dask.io.table import Columns, Table, as_cell, as_label, require_unique
-from detrem_dask.io.table_forms import open_table
+from detrem_dask.io.tables import numbers, roles, words
+from detrem_dask.io.tables.table import Columns, Table, as_cell, as_label, require_unique
+from detrem_dask.io.tables.table_forms import open_table
+from detrem_dask.labels import Genes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,42 +24,62 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _PADDED_CODE = re.compile(r"0\d+")
+# Of the words for a missing number, those that nobody uses for a category
+_GAP = re.compile(r"NA|<NA>|NaN|nan|#?N/A|n/a|#NV|NULL")
 _HALF = re.compile("half|split|fold", re.IGNORECASE)
 _SIZE = re.compile(r"(cell[\W_]*)?sizes?", re.IGNORECASE)
 
 
 def read_sample_sheet(
-    source: Any, options: TableOptions, text_columns: Collection[str] = ()
+    source: Any,
+    options: TableOptions,
+    text_columns: Collection[str] = (),
+    samples: list[str] | None = None,
 ) -> "pd.DataFrame":
-    """Indexed by sample. Columns of numbers are floats, and empty cells are missing."""
+    """Indexed by its column of `samples`. Columns of numbers are floats, and gaps are missing."""
     table = open_table(source, options, headed=True)
-    frame = _frame(table, table.key_column(words.SAMPLE), text_columns)
+    table.require_rows()
+    key = roles.key_column(table, roles.SAMPLES, partial(count_samples, samples or []))
+    frame = _frame(table, key, {words.find_name(name, table.header) for name in text_columns})
     require_unique(list(frame.index), "sample", table.name)
     return frame
 
 
-def read_gene_list(source: Any, options: TableOptions) -> list[str]:
+def read_gene_list(source: Any, options: TableOptions, among: Genes | None = None) -> list[str]:
+    """From a table, the column that has the most of the genes `among`."""
     if isinstance(source, set | frozenset):
         source = sorted(source)
     if not isinstance(source, str | Path) and getattr(source, "ndim", 1) == 1:
         return [gene for gene in (as_label(as_cell(value)) for value in source) if gene]
     table = open_table(source, options)
-    columns = _after_row_numbers(table)
-    named = [column for column in columns if words.GENE.fullmatch(table.header[column])]
-    key = (named or columns)[0]
-    if not named and key == 0 and not table.header[0] and sum(map(bool, table.header)) < 2:
+    is_numbered = roles.is_row_numbers("", [row[0] for row in table.head])
+    is_named = any(map(words.GENE.fullmatch, table.header))
+    if not (table.header[0] or is_numbered or is_named) and sum(map(bool, table.header)) < 2:
         table.first_line = 0  # What looked like a title may be a gene, and a title does no harm.
     rows = [list(map(as_label, cells)) for _, cells in table.rows(ragged=True)]
-    is_one_line = len(rows) == 1 and not table.has_header
-    genes = [gene for gene in (rows[0] if is_one_line else [row[key] for row in rows]) if gene]
-    if not named and not is_one_line and any(any(row[key + 1 :]) for row in rows):
-        logger.warning(f"{table.name} has several columns. Only the first names the genes.")
+    if len(rows) == 1 and not table.has_header:
+        genes = list(filter(None, rows[0]))
+    else:
+        texts = {c: [row[c] for row in rows] for c in table.filled_columns() or [0]}
+        named = {c: cells for c, cells in texts.items() if words.GENE.fullmatch(table.header[c])}
+        if among is None and options.gene_key is None:
+            texts = named or texts
+        count = None if among is None or len(texts) == 1 else gene_counter(among)
+        genes = list(
+            filter(None, texts.pop(key := roles.key_column(table, roles.GENES, count, texts)))
+        )
+        if not named and any(
+            count(cells) if count else any(cells) for c, cells in texts.items() if c > key
+        ):
+            logger.warning(f"{table.name} has several columns. Only {table.describe(key)} is read.")
     if not genes:
         raise InputError(f"{table.name} names no genes. Write one on each line.")
     return genes
 
 
-def read_cell_sizes(source: Any, options: TableOptions) -> dict[str, float]:
+def read_cell_sizes(
+    source: Any, options: TableOptions, cell_types: list[str] | None = None
+) -> dict[str, float]:
     table = open_table(source, options)
     table.require_rows()
     columns = table.filled_columns()
@@ -64,78 +87,63 @@ def read_cell_sizes(source: Any, options: TableOptions) -> dict[str, float]:
         columns = [column for column in columns if numbers.is_number(table.head[0][column])]
         types, sizes = table.names(columns), table.read(Columns([0], columns)).values[0]
     else:
-        key, column = _pair(table, words.CELL_TYPE, _SIZE, "cell type", "size")
+        key, column = _pair(table, roles.TYPES, cell_types, _SIZE, "size")
         block = table.read(Columns([key], [column]))
         types, sizes = block.texts[0], block.values[:, 0]
     require_unique(types, "cell type", table.name)
     for name, size in zip(types, sizes.tolist(), strict=True):
         if not 0 < size < math.inf:
             raise InputError(f"{table.name} gives {name!r} the size {size:g}. It must be positive.")
+    types = _spelt_as(types, cell_types or [])
     return dict(zip(types, sizes.tolist(), strict=True))
 
 
-def read_split(source: Any, options: TableOptions) -> dict[str, str]:
+def read_split(
+    source: Any, options: TableOptions, samples: list[str] | None = None
+) -> dict[str, str]:
     table = open_table(source, options)
     table.require_rows()
-    samples, halves = table.read_texts(_pair(table, words.SAMPLE, _HALF, "sample", "half"))
+    samples, halves = table.read_texts(_pair(table, roles.SAMPLES, samples, _HALF, "half"))
     require_unique(samples, "sample", table.name)
     if "" in halves:
         raise InputError(f"{table.name} gives no half for {samples[halves.index('')]!r}. Add it.")
     return dict(zip(samples, halves, strict=True))
 
 
-def read_gene_map(source: Any, options: TableOptions) -> dict[str, str]:
-    """From the first column to the second, or from transcripts to genes in either order."""
-    table = open_table(source, options)
-    table.require_rows()
-    columns = _after_row_numbers(table)[:2]
-    if len(columns) < 2:
-        raise InputError(f"{table.name} needs two columns: the files' IDs, then the gene names.")
-    if [bool(words.TRANSCRIPT.match(table.head[-1][c])) for c in columns] == [False, True]:
-        columns.reverse()
-    names: dict[str, str] = {}
-    clashes = set()
-    for _, cells in table.rows(ragged=True):
-        old, new = (as_label(cells[column]) for column in columns)
-        if old and not numbers.is_missing(new) and names.setdefault(old, new) != new:
-            clashes.add(old)
-    if clashes:
-        logger.warning(
-            f"{table.name} gives several names to {some(sorted(clashes))}, which stay as they are."
-        )
-    return {old: new for old, new in names.items() if old not in clashes}
-
-
-def _after_row_numbers(table: Table) -> list[int]:
-    return (table.filled_columns() or [0])[table.has_row_numbers() :]
+def _spelt_as(names: list[str], known: list[str]) -> list[str]:
+    places = locate_samples(names, known)
+    return [known[place] if place >= 0 else name for name, place in zip(names, places, strict=True)]
 
 
 def _pair(
-    table: Table, role: re.Pattern[str], heading: re.Pattern[str], *what: str
+    table: Table, role: roles.Role, known: list[str] | None, heading: re.Pattern[str], what: str
 ) -> tuple[int, int]:
     """The column of labels, and the one other column or the one that `heading` names."""
-    key = table.key_column(role)
+    key = roles.key_column(table, role, partial(count_samples, known or []))
     others = [column for column in table.filled_columns() if column != key]
     others = [c for c in others if heading.fullmatch(table.header[c])] or [
-        column for column in others if column > key or table.header[column]
+        column for column in others if column > key or table.header[column] or len(others) == 1
     ]
     if len(others) != 1:
         raise InputError(
-            f"{table.name} needs two columns, the {what[0]} and its {what[1]}, or else a column "
-            f"named {what[1]!r}. Its first row is {some(table.head[0])}."
+            f"{table.name} needs two columns, the {role.noun} and each one's {what}, or else a "
+            f"column named {what!r}. Its first row is {some(table.head[0])}."
         )
     return key, others[0]
 
 
-def _frame(table: Table, key: int, text_columns: Collection[str]) -> "pd.DataFrame":
+def _frame(table: Table, key: int, text_columns: Collection[str | None]) -> "pd.DataFrame":
     import pandas as pd
 
-    table.require_rows()
-    others = [c for c, name in enumerate(table.header) if name and c != key]
+    others = [
+        c for c, name in enumerate(table.header) if name and (c != key or name in text_columns)
+    ]
     require_unique(table.names(others), "column", table.name)
     labels, *texts = table.read_texts([key, *others])
     columns: dict[str, Any] = {
-        table.header[column]: np.array([cell or None for cell in cells], object)
+        table.header[column]: np.array(
+            [None if not cell or _GAP.fullmatch(cell) else cell for cell in cells], object
+        )
         for column, cells in zip(others, texts, strict=True)
     }
     numeric = [

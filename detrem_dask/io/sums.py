@@ -1,15 +1,16 @@
 """Sums and sums of squares over groups of cells, in one pass over a sparse matrix."""
 
+from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import coo_array, csr_array
 
 from detrem_dask.io.ahead import map_ahead
+from detrem_dask.io.formats.matrix import Matrix, Slab, of_array
 from detrem_dask.io.gene_labels import GeneIndex
-from detrem_dask.io.matrix import Matrix, Slab
 from detrem_dask.io.scale import PROFILES, Evidence, refuse_value
 from detrem_dask.numerics.jit import kernel
 
@@ -24,9 +25,11 @@ class Sums:
         # A repeated gene's values are added within each cell before they are squared.
         self.is_repeated = np.append(np.bincount(self.gene_of + 1)[1:] > 1, False)[self.gene_of]
         self.repeats: list[tuple[np.ndarray, ...]] = []
-        with ThreadPoolExecutor(1) as helper:
-            for _ in map_ahead(partial(self._add, helper), matrix.slabs(), threads=1):
-                pass
+        try:
+            self._sum(_each_line_once(matrix))
+        except _OutOfOrderError:
+            self.totals[:], self.squares[:], self.repeats, self.scale = 0, 0, [], Evidence()
+            self._sum(_put_in_order(matrix))
         if self.repeats:
             cells, genes, values = map(np.concatenate, zip(*self.repeats, strict=True))
             shape = (matrix.profile_count, len(index.genes))
@@ -34,6 +37,11 @@ class Sums:
             group = self.group_of[merged.row]
             self.squares[:, self.gene_of[self.is_repeated]] = 0
             np.add.at(self.squares, (group, merged.col), (group >= 0) * merged.data**2)
+
+    def _sum(self, slabs: Iterator[Slab]) -> None:
+        with ThreadPoolExecutor(1) as helper:
+            for _ in map_ahead(partial(self._add, helper), slabs, threads=1):
+                pass
 
     def _add(self, helper: Executor, slab: Slab) -> None:
         slab = slab._replace(values=(values := _compressed(slab.values)))
@@ -64,6 +72,27 @@ class Sums:
             f"gene {matrix.genes[genes[entry]]!r} in {matrix.read_profiles()[profiles[entry]]!r}"
         )
         raise refuse_value(values[entry], where, matrix.name, matrix.remedy("--layer"))
+
+
+class _OutOfOrderError(Exception):
+    """An entry may be repeated in another slab, and must be added to it before it is squared."""
+
+
+def _each_line_once(matrix: Matrix) -> Iterator[Slab]:
+    ends = [0, 0]
+    for slab in matrix.slabs():
+        if slab.start < ends[slab.by_gene] and matrix.may_be_unordered:
+            raise _OutOfOrderError
+        ends[slab.by_gene] = slab.start + slab.values.shape[0]
+        yield slab
+
+
+def _put_in_order(matrix: Matrix) -> Iterator[Slab]:
+    every = np.ones(len(matrix.genes), bool)
+    entries = (_entries(slab, every, of_genes=True) for slab in matrix.slabs())
+    cells, genes, values = map(np.concatenate, zip(*entries, strict=True))
+    whole = coo_array((values, (cells, genes)), (matrix.profile_count, len(every)))
+    return of_array(matrix.name, whole, matrix.read_profiles, matrix.genes).slabs()
 
 
 def _compressed(values: Any) -> Any:
@@ -103,12 +132,24 @@ def _add_lines(
     totals: np.ndarray,
     squares: np.ndarray,
 ) -> None:
+    pending = np.zeros(len(index_to))
     for line in order:
         total, square = totals[targets[line]], squares[targets[line]]
         # Unsigned indices spare the check for negative ones.
-        for entry in range(np.uint64(pointers[line]), np.uint64(pointers[line + 1])):
-            place = index_to[np.uint32(indices[entry])]
+        start, stop = np.uint64(pointers[line]), np.uint64(pointers[line + 1])
+        own = indices[pointers[line] : pointers[line + 1]]
+        may_repeat = False
+        for position in range(len(own) - 1):
+            may_repeat |= own[position] >= own[position + 1]
+        if may_repeat:  # Repeated entries are added before they are squared.
+            for entry in range(start, stop):
+                pending[np.uint32(indices[entry])] += values[entry]
+        for entry in range(start, stop):
+            index, value = np.uint32(indices[entry]), np.float64(values[entry])
+            if may_repeat:
+                value = pending[index]
+                pending[index] = 0.0
+            place = index_to[index]
             if place >= 0:
-                value = np.float64(values[entry])
                 total[np.uint32(place)] += value
                 square[np.uint32(place)] += value * value

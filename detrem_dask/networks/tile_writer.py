@@ -15,6 +15,7 @@ from detrem_dask.engine.storage.chunks import encode
 from detrem_dask.labels import Genes
 
 NAME = "network.zarr"
+Tally = Callable[[np.ndarray], dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -43,9 +44,15 @@ def disk_bytes(genes: int, types: int, values: int, precision: str, density: flo
 
 
 def write_network(
-    stage: Stage, contents: Contents, edges_of: Callable[[np.dtype, Tile], list[np.ndarray]]
+    stage: Stage,
+    contents: Contents,
+    edges_of: Callable[[np.dtype, Tile], list[np.ndarray]],
+    tally: Tally | None = None,
 ) -> None:
-    """`edges_of(dtype, tile)` gives arrays that, joined, are in the order of `tile_edges`."""
+    """`edges_of(dtype, tile)` gives arrays that, joined, are in the order of `tile_edges`.
+
+    What `tally` makes of a tile's edges goes into the tile's record.
+    """
     genes, precision = contents.genes, contents.precision
     chunks = {"cell_type": 1, **dict.fromkeys(PAIR, stage.size)}
     labels = {"cell_type": contents.cell_types, **gene_labels(genes)}
@@ -60,11 +67,14 @@ def write_network(
         values=list(contents.values),
         precision=precision,
     )
-    stage.map_tiles(partial(_write_tile, edges_of), STEP)
+    stage.map_tiles(partial(_write_tile, edges_of, tally), STEP)
 
 
 def _write_tile(
-    edges_of: Callable[[np.dtype, Tile], list[np.ndarray]], store: Store, tile: Tile
+    edges_of: Callable[[np.dtype, Tile], list[np.ndarray]],
+    tally: Tally | None,
+    store: Store,
+    tile: Tile,
 ) -> dict[str, Any]:
     names, precision, size = (store.plan.layout[name] for name in ("values", "precision", "tile"))
     dtype, (_, rows, columns) = edge_dtype(names, precision), tile
@@ -84,7 +94,7 @@ def _write_tile(
             else:
                 store.write_chunk(name, (k, column, row), block.encoded(j, i, values))
             store.write_chunk(name, (k, row, column), block.encoded(i, j, values))
-    return {"edges": np.diff(bounds).tolist()}
+    return {"edges": np.diff(bounds).tolist()} | (tally(edges) if tally else {})
 
 
 class _ChunkBuffer:

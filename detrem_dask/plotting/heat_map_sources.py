@@ -39,7 +39,8 @@ _DENSE = {"method": "csnet", "threshold": 0}
 
 
 def draw_heat_maps(folder: Results, options: PlotCommand) -> Figure:
-    wanted = load_gene_list(options.genes, options)
+    known = folder.network().genes if len(folder.networks) == 1 else None
+    wanted = load_gene_list(options.genes, options, known)
     if options.refit or options.dense or options.group is not None or not folder.networks:
         rows, names = _estimated(folder, options, wanted)
         return heat_maps(rows, names, "correlation", is_dense=options.dense)

@@ -22,6 +22,8 @@ class SampleOptions(Options):
     )
     donor_key: str | None = Field(None, description="The sheet's column that names donors.")
     adjust: Names = Field(None, description="The sheet's columns whose effects to remove.")
+    categorical: Names = Field(None, description="The sheet's columns of numbers that are codes.")
+    continuous: Names = Field(None, description="The sheet's columns of numbers that are measures.")
     intersect_samples: bool = Field(
         False, description="Use the samples that all inputs have, instead of refusing."
     )
@@ -49,16 +51,18 @@ class CohortCommand(BulkInput, SampleOptions, GeneOptions, BulkOptions, ComputeO
     @model_validator(mode="after")
     def _columns_need_a_sheet(self) -> Self:
         self.only_for("a run with --samples", self.sheet_source is not None, "donor_key", "adjust")
+        self.only_for("a run with --adjust", bool(self.model_columns), "categorical", "continuous")
         return self
 
     @property
     def sheet_source(self) -> Any:
-        """An AnnData cohort is its own sample sheet."""
+        """An AnnData cohort, or one in an R file, is its own sample sheet."""
         if self.samples is not None or len(self.bulk) > 1 or not (self.adjust or self.text_columns):
             return self.samples
         (bulk,) = self.bulk
         if isinstance(bulk, str):
-            return bulk if bulk.lower().endswith(".h5ad") or Path(bulk, "obs").is_dir() else None
+            is_annotated = bulk.lower().endswith((".h5ad", ".rds", ".rda", ".rdata"))
+            return bulk if is_annotated or Path(bulk, "obs").is_dir() else None
         return bulk if hasattr(bulk, "obs_names") else None
 
     @property
@@ -69,6 +73,11 @@ class CohortCommand(BulkInput, SampleOptions, GeneOptions, BulkOptions, ComputeO
     def sheet_settings(self) -> dict[str, Any]:
         """What a result records of the sheet's use."""
         return {"adjust": self.adjust, "donor_key": self.donor_key}
+
+    @property
+    def model_columns(self) -> tuple[str, ...]:
+        """The sample sheet's columns that enter a model, as measures or as categories."""
+        return self.adjust or ()
 
     @property
     def text_columns(self) -> tuple[str, ...]:

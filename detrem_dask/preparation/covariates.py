@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_MOST_CODES = 30  # Whole numbers with no more values than this are taken for batch codes
 _MOST_COLUMNS = 500
 _CONFOUNDED, _INSEPARABLE = 0.5, 0.999  # Shares of a covariate's variation
 
@@ -52,37 +51,15 @@ def _encode(name: str, values: "pd.Series") -> np.ndarray:
     """One column for a number, or one for each category but the first."""
     if values.nunique() < 2:
         logger.warning("%r is the same in every sample, so there is nothing to adjust", name)
-    elif values.dtype.kind in "iuf" and not _are_codes(numbers := values.to_numpy(float)):
-        if not np.isfinite(numbers).all():
+    elif values.dtype.kind in "iuf":
+        if not np.isfinite(numbers := values.to_numpy(float)).all():
             raise InputError(f"{name!r} is infinite for {some(values.index[np.isinf(numbers)])}.")
-        logger.info("Adjusting for %r as a number; write batch codes with a letter", name)
+        logger.info("Adjusting for %r as a number", name)
         return numbers[:, None]
     else:
-        _refuse_stray_text(name, values)
         logger.info("Adjusting for %r as %d categories", name, values.nunique())
     codes = np.unique(values.astype(str).to_numpy(str), return_inverse=True)[1]
     return np.equal.outer(codes, np.arange(1, min(codes.max(), _MOST_COLUMNS + 1) + 1)) * 1.0
-
-
-def _are_codes(numbers: np.ndarray) -> bool:
-    """Whole numbers that recur, and are few or count up from 0 or 1."""
-    levels = np.unique(numbers)
-    if (levels != np.round(levels)).any() or 3 * len(levels) > len(numbers):
-        return False
-    return len(levels) <= _MOST_CODES or (levels[0] in (0, 1) and (np.diff(levels) == 1).all())
-
-
-def _refuse_stray_text(name: str, values: "pd.Series") -> None:
-    """A few words such as "90+" would turn a column of ages into dozens of categories."""
-    import pandas as pd
-
-    numbers = pd.to_numeric(values.astype(str), errors="coerce")
-    is_text = numbers.isna()
-    if 0 < is_text.mean() < 0.5 and not _are_codes(numbers[~is_text].to_numpy(float)):
-        raise InputError(
-            f"The sample sheet's {name!r} holds numbers, but {some(values[is_text].unique())} for "
-            f"{some(values.index[is_text])}. Give those samples numbers too."
-        )
 
 
 def _check_confounding(subject: str, block: np.ndarray, what: str, others: np.ndarray) -> None:

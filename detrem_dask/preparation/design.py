@@ -16,7 +16,7 @@ from detrem_dask.engine import Job
 from detrem_dask.engine.storage import Variable, fetched, of_values
 from detrem_dask.errors import InputError, some
 from detrem_dask.io.matching import match_samples
-from detrem_dask.io.reading_options import TableOptions
+from detrem_dask.io.tables.words import find_name
 from detrem_dask.numerics.moments import inseparable_types, present_types
 from detrem_dask.options import suggest
 from detrem_dask.preparation.cohort_options import CohortCommand
@@ -132,10 +132,10 @@ def check_separable(proportions: np.ndarray, cell_types: list[str], what: str) -
 
 def column(sheet: "pd.DataFrame", name: str, option: str) -> "pd.Series":
     """A column of the sample sheet that an option names. It must have no gaps."""
-    if name not in sheet.columns:
+    if (found := find_name(name, sheet.columns)) is None:
         remedy = suggest(name, list(sheet.columns))
         raise InputError(f"{option} names {name!r}, which the sample sheet lacks.{remedy}")
-    values = sheet[name]
+    values = sheet[found]
     if (is_empty := values.isna() | (values == "")).any():
         raise InputError(f"The sample sheet has no {name!r} for {some(sheet.index[is_empty])}.")
     return values if values.dtype.kind in "iufb" else _spelt_alike(values.astype(str), name)
@@ -175,25 +175,38 @@ def _with_proportions(job: Job, cohort: Cohort, options: CohortCommand) -> Desig
 
 def load_sheet(
     source: Any,
-    options: TableOptions,
+    options: Any,
     samples: list[str],
     text_columns: Sequence[str],
     *,
     intersect: bool,
+    model_columns: Sequence[str] = (),
 ) -> "pd.DataFrame":
-    """The rows of those `samples` that a sample sheet has, in their order and under their names."""
+    """The rows of those `samples` that a sample sheet has, in their order and under their names.
+
+    `model_columns` come as floats if they are measures, and as text if they are categories.
+    """
     from detrem_dask.io.sheets import read_sample_sheet
+    from detrem_dask.preparation.sheet_types import with_types
 
     with fetched(source) as local:
-        sheet = read_sample_sheet(local, options, tuple(text_columns))
+        sheet = read_sample_sheet(local, options, tuple(text_columns), samples)
     names = "the cohort", "the sample sheet"
     rows = match_samples(samples, list(sheet.index), *names, intersect=intersect, allow_extra=True)
+    if model_columns:
+        sheet = with_types(sheet, model_columns, options, rows[rows >= 0])
     return sheet.iloc[rows[rows >= 0]].set_axis(np.array(samples, object)[rows >= 0])
 
 
 def _with_sheet(design: Design, options: CohortCommand) -> Design:
-    source, intersect = options.sheet_source, options.intersect_samples
-    sheet = load_sheet(source, options, design.samples, options.text_columns, intersect=intersect)
+    sheet = load_sheet(
+        options.sheet_source,
+        options,
+        design.samples,
+        options.text_columns,
+        intersect=options.intersect_samples,
+        model_columns=options.model_columns,
+    )
     design = design.subset(sheet.index.get_indexer(design.samples) >= 0)
     donors = None
     if options.donor_key is not None:

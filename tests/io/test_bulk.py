@@ -13,9 +13,11 @@ import scipy.sparse as sp
 import xarray as xr
 
 from detrem_dask.errors import InputError
-from detrem_dask.io import bulk_parts, matrix, shelf, table_forms, text_table
+from detrem_dask.io import bulk_parts, shelf
 from detrem_dask.io.bulk import open_bulk
+from detrem_dask.io.formats import matrix
 from detrem_dask.io.reading_options import BulkOptions
+from detrem_dask.io.tables import table_forms, text_table
 from tests.io.saving import Style, bulk_rows, save, write
 
 CLEAN = (["s1", "s2"], {"A": [1, 200], "B": [30, 0], "C": [5, 6]})

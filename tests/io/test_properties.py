@@ -13,9 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from detrem_dask.errors import InputError
-from detrem_dask.io import words
 from detrem_dask.io.reading_options import ReferenceOptions
 from detrem_dask.io.reference_counts import read_reference
+from detrem_dask.io.tables import words
 from tests.io.saving import CHOICES, Style, bulk_rows, save
 from tests.io.test_resaved import KINDS
 

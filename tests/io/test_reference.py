@@ -16,7 +16,7 @@ import scipy.sparse as sp
 import xarray as xr
 
 from detrem_dask.errors import InputError
-from detrem_dask.io import matrix
+from detrem_dask.io.formats import matrix
 from detrem_dask.io.reading_options import ReferenceOptions
 from detrem_dask.io.reference_counts import read_reference
 

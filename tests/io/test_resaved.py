@@ -6,7 +6,8 @@ import random
 import pytest
 
 from detrem_dask.io import sheets
-from detrem_dask.io.cells import read_cell_table
+from detrem_dask.io.cells import open_cell_table
+from detrem_dask.io.formats.matrix import decode
 from detrem_dask.io.proportion_tables import read_proportions
 from detrem_dask.io.reading_options import ReferenceOptions, TableOptions
 from detrem_dask.workflow.config import read_config
@@ -28,9 +29,13 @@ def read_fractions(path):
 
 
 def read_cells(path):
-    table = read_cell_table(ReferenceOptions(cells=path))
-    names = list(table.columns)[-2:]
-    return [names, *map(list, zip(table.cells, *map(table.columns.get, names), strict=True))]
+    table = open_cell_table(ReferenceOptions(cells=path))
+    cells = next(iter(table.texts.values()))
+    columns = dict(list(table.columns_for(cells, "the matrix").items())[-2:])
+    return [
+        list(columns),
+        *map(list, zip(cells, *(decode(c()) for c in columns.values()), strict=True)),
+    ]
 
 
 def read_sheet(path):

@@ -7,6 +7,7 @@ import xarray as xr
 
 from detrem_dask.errors import InputError
 from detrem_dask.io import sheets
+from detrem_dask.io.gene_map import read_gene_map
 from detrem_dask.io.proportion_tables import read_proportions
 from detrem_dask.io.reading_options import TableOptions
 from detrem_dask.io.tsv import matrix_tsv
@@ -141,7 +142,7 @@ def test_forms_of_splits(file, source):
 
 def test_a_gene_map_leaves_out_ids_with_no_name_or_with_two(file, caplog):
     text = "ensembl_gene_id|hgnc_symbol\nE1|A\nE2|\nE3|NA\nE4|B\nE4|C\nE1|A\n"
-    assert sheets.read_gene_map(file(text), OPTIONS) == {"E1": "A"}
+    assert read_gene_map(file(text), OPTIONS) == {"E1": "A"}
     assert "'E4'" in caplog.text
 
 
@@ -154,7 +155,7 @@ def test_a_gene_map_leaves_out_ids_with_no_name_or_with_two(file, caplog):
         (sheets.read_cell_sizes, "type|size\nN|0\nG|2\n", "'N' the size 0"),
         (sheets.read_cell_sizes, "type|x|y\nN|1|2\nG|2|3\n", "needs two columns"),
         (sheets.read_split, "sample|half\na|1\nb|\nc|2\n", "no half for 'b'"),
-        (sheets.read_gene_map, "A\nB\n", "needs two columns"),
+        (read_gene_map, "A\nB\n", "needs two columns"),
         (sheets.read_gene_list, 'A\n"B\nC\n', "line 2: a quote is never closed"),
     ],
 )

@@ -90,6 +90,14 @@ def correlate_tile(
     return [part for parts in found.values() for part in parts]
 
 
+def count_clipped(thresholds: np.ndarray, edges: np.ndarray) -> dict[str, Any]:
+    """The edges of each type that are as strong as thresholding leaves an estimate of ±1."""
+    one = np.ones((1, 1), edges["correlation"].dtype)
+    limits = np.array([scad.threshold_entries(one, one, own)[1].sum() for own in thresholds])
+    types = edges["cell_type"][np.abs(edges["correlation"]) >= limits[edges["cell_type"]]]
+    return {"clipped": np.bincount(types, minlength=len(thresholds)).tolist()}
+
+
 def _repeats(fit: Moments, genes: slice, donors: np.ndarray) -> np.ndarray:
     """Each gene's `repeat_factors`, under CSNet's own means and variances."""
     _, proportions = fit.design()

@@ -1,10 +1,12 @@
 """CSNet: dense estimates by regression, thresholded at a λ that is given or searched for."""
 
+import logging
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from detrem_dask.data.network import STEP
 from detrem_dask.engine import Job, Stage, StagePlan
 from detrem_dask.engine.storage import Store, of_values
 from detrem_dask.networks.csnet import correlate, halves
@@ -15,6 +17,8 @@ from detrem_dask.networks.tile_writer import write_network
 from detrem_dask.numerics import scad
 from detrem_dask.preparation.design import Design, Shape
 from detrem_dask.preparation.normalise import Expression
+
+logger = logging.getLogger(__name__)
 
 
 class CSNet(NetworkEstimator):
@@ -57,7 +61,19 @@ class CSNet(NetworkEstimator):
         by_place = dict(enumerate(zip(written, thresholds, strict=True)))
         donors = self.design.donor_numbers if self.design.donors else None
         edges_of = partial(correlate.correlate_tile, whole, self.settings, by_place, donors)
-        write_network(stage, self.contents(expression, correlate.VALUES, variables), edges_of)
+        contents = self.contents(expression, correlate.VALUES, variables)
+        write_network(stage, contents, edges_of, partial(correlate.count_clipped, thresholds))
+
+    def describe(self, store: Store) -> None:
+        super().describe(store)
+        counts = np.sum([record["clipped"] for record in store.results(STEP)], axis=0)
+        types = zip(store.labels("cell_type"), counts.tolist(), strict=True)
+        if counts.any() and not isinstance(self, Pearson):
+            logger.warning(
+                "Some edges are estimates outside [−1, 1] that were clipped to ±1: "
+                f"{', '.join(f'{count:,} in {name}' for name, count in types if count)}. Their "
+                "strength is not a measurement, and --out-of-range zero leaves them out."
+            )
 
     def _compared(self, expression: Expression, whole: Moments) -> list[Moments]:
         if self._halves is not None:

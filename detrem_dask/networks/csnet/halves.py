@@ -35,7 +35,7 @@ def _given_split(design: Design, options: Any) -> np.ndarray:
     from detrem_dask.io.sheets import read_split
 
     with fetched(options.split) as local:
-        split = read_split(local, options)
+        split = read_split(local, options, design.samples)
     rows = match_samples(
         design.samples, list(split), "the cohort", "--split", intersect=False, allow_extra=True
     )

@@ -114,7 +114,7 @@ def select_edges(options: EdgeSelection) -> Edges:
     network = open_results(options.folder).network()
     types = np.zeros(len(network.cell_types), bool)
     types[type_positions(options.cell_types, network.cell_types, "--cell-types")] = True
-    among = None if options.genes is None else load_gene_list(options.genes, options)
+    among = None if options.genes is None else load_gene_list(options.genes, options, network.genes)
     masks = _gene_mask(network, among, least=2), _gene_mask(network, options.neighbours, least=1)
     return Edges(network, options, types, *masks)
 

@@ -4,9 +4,9 @@ from functools import partial
 from typing import Any
 
 from detrem_dask.errors import InputError, some
-from detrem_dask.io.expression_table import has_genes_in_columns
-from detrem_dask.io.matrix import Matrix, code, of_array
-from detrem_dask.io.table import texts_of
+from detrem_dask.io.formats.matrix import Matrix, code, of_array
+from detrem_dask.io.tables.expression_table import has_genes_in_columns
+from detrem_dask.io.tables.table import texts_of
 
 
 def of_xarray(source: Any, name: str, layer: str | None, profiles_in: str) -> Matrix:

@@ -1,7 +1,7 @@
 """What the words in a header, and the look of a label, tell about a table."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import filterfalse
 
 
@@ -25,6 +25,9 @@ CELL = _heading(f"cell|barcode|nucleus|{_SAMPLE}")
 DONOR = _heading("subject|donor|patient|individual")
 # Labels of any kind, as R, readr and pandas head them when they save a table again
 ROW_NAMES = _words(r"id|names?|x|v1|row\.?names?|\.\.\.1|unnamed: 0")
+ROW_NUMBER = _words(
+    r"id|x|v1|row\.?names?|\.\.\.1|unnamed: 0|column 1|index|#|no?\.?|row[\W_]*(number|no|id)?|rank"
+)
 CELL_TYPE = _heading(r"cell[\W_]*type|type|cluster")
 ANY_LABEL = _heading(
     f"{_GENE}|{_SAMPLE}|cell|barcode|type|cluster|subject|donor|patient|id|name|index|row|ref"
@@ -38,6 +41,12 @@ POSITION = _words(
     r"([\W_]*(name|pos|position|bp)\)?)?"
 )
 DESCRIPTION = _words(r"(gene[\W_]*)?(description|biotype|type|notes?|comments?)")
+# What tests of differential expression report
+STATISTIC = _words(
+    r"base[\W_]*mean|log2?[\W_]*(fc|fold[\W_]*change)|fold[\W_]*change|lfc[\W_]*se|log[\W_]*cpm"
+    r"|ave[\W_]*expr|(adj[\W_]*)?[pq][\W_]*val(ue)?([\W_]*adj)?|p[\W_]*adj|fdr|gc[\W_]*content"
+)
+ANNOTATION = _words("|".join(k.pattern for k in (POSITION, ENTREZ, DESCRIPTION, STATISTIC, GENE)))
 
 # What counting tools write among the genes
 SUMMARY_ROW = _words(
@@ -48,6 +57,7 @@ SUMMARY_ROW = _words(
 ROW_SUMMARY = _words(r"(grand|row)?[\W_]*(totals?|sums?|means?|average|avg)")
 # How well CIBERSORT and CIBERSORTx fitted a sample
 FIT_STATISTIC = _words(r"p[\W_]?value|(pearson[\W_])?correlation|rmse|absolute[\W_]score.*")
+ABSOLUTE_SCORE = _words(r"absolute[\W_]score.*")
 
 ENSEMBL_GENE = _words(r"ENS[A-Z]*G\d{6,}")
 TRANSCRIPT = _words(r"ENS[A-Z]*T\d{6,}|[NX][MR]_\d{5,}")
@@ -63,6 +73,20 @@ DATE = _words(
     rf"(\d\d?[-./ ]+({_MONTH})[a-z]*\.?([-./ ]+\d{{2,4}})?|({_MONTH})[-./ ]\d\d"
     r"|\d{4}-\d\d-\d\d([ T][\d:]+)?|\d\d?[-./]\d\d?[-./]\d{2,4})( \(\d+\))?"
 )
+
+
+def find_name(wanted: str, names: Collection[str]) -> str | None:
+    """`wanted` itself, or the only name that differs from it just in letter case."""
+    if wanted in names:
+        return wanted
+    alike = {name for name in names if name.casefold() == wanted.casefold()}
+    return alike.pop() if len(alike) == 1 else None
+
+
+def share_of(pattern: re.Pattern[str], labels: list[str]) -> float:
+    """The share of the labels that start with `pattern`, from an even sample of them."""
+    sample = list(filter(None, labels[:: len(labels) // 500 + 1]))
+    return sum(pattern.match(label) is not None for label in sample) / max(len(sample), 1)
 
 
 def dates_among(labels: Iterable[str]) -> list[str]:

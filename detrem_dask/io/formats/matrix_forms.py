@@ -1,33 +1,61 @@
 """The choice between the forms of a cohort or a reference."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from detrem_dask.errors import InputError
-from detrem_dask.io import anndata_forms, tenx
-from detrem_dask.io.matrix import Matrix, of_array
-from detrem_dask.io.opening import decoding, name_of, open_container
+from detrem_dask.io.formats import anndata_forms, tenx
+from detrem_dask.io.formats.containers import open_container
+from detrem_dask.io.formats.matrix import Matrix, of_array
+from detrem_dask.io.formats.xarray_forms import of_xarray
+from detrem_dask.io.opening import decoding, name_of
 from detrem_dask.io.reading_options import TableOptions
-from detrem_dask.io.table import Table
-from detrem_dask.io.table_forms import open_table
-from detrem_dask.io.xarray_forms import of_xarray
+from detrem_dask.io.tables import roles
+from detrem_dask.io.tables.table import Table
+from detrem_dask.io.tables.table_forms import of_frame, open_table
+
+logger = logging.getLogger(__name__)
 
 
 @contextmanager
 def open_source(
-    source: Any, options: TableOptions, layer: str | None, profiles_in: str = "auto"
+    source: Any, options: TableOptions, layer: str | None, profiles_in: str, memory: int | None
 ) -> Iterator[Matrix | Table]:
     """`profiles_in` applies to arrays; the other forms say where their genes are."""
     with ExitStack() as stack:
-        yield as_values(open_container(source, stack), name_of(source), options, layer, profiles_in)
+        yield as_values(
+            open_container(source, stack, memory), name_of(source), options, layer, profiles_in
+        )
 
 
 def as_values(
     held: Any, name: str, options: TableOptions, layer: str | None, profiles_in: str = "auto"
 ) -> Matrix | Table:
     """`held` is what `open_container` gave."""
+    found = _opened(held, name, options, layer, profiles_in)
+    if isinstance(found, Table):
+        return found
+    columns = [("", found.genes), *found.gene_columns.items()]
+    if options.gene_key is None and not roles.is_row_numbers(*columns[0]):
+        return found
+    if not (key := roles.find_key(columns, roles.GENES, name, options.gene_key)):
+        return found
+    heading, names = columns.pop(key)
+    logger.info(f"{name}: the genes are in the column {heading!r}")
+    genes = [new if old else "" for old, new in zip(found.genes, names, strict=True)]
+    return replace(found, genes=genes, gene_columns={k or "index": c for k, c in columns})
+
+
+def _opened(
+    held: Any, name: str, options: TableOptions, layer: str | None, profiles_in: str
+) -> Matrix | Table:
+    if hasattr(type(held), "read_values"):
+        found = held.read_values(layer, profiles_in)
+        return found if isinstance(found, Matrix) else of_frame(found, name, options)
     if isinstance(held, str | Path):
         return (
             tenx.of_folder(Path(held), options)

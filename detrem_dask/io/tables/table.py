@@ -1,20 +1,19 @@
 """The one table reader: named columns of labels and numbers, whatever the form of the file."""
 
 import logging
-import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from detrem_dask.errors import InputError, some
-from detrem_dask.io import numbers
-from detrem_dask.io.layout import COMMENT_MARKS, find_layout
 from detrem_dask.io.reading_options import TableOptions
-from detrem_dask.io.words import ANY_LABEL, DONOR, POSITION, ROW_NAMES
+from detrem_dask.io.tables import numbers
+from detrem_dask.io.tables.layout import COMMENT_MARKS, find_layout
 from detrem_dask.labels import unguard_formula
 
 logger = logging.getLogger(__name__)
@@ -23,6 +22,7 @@ Cell = str | float  # A float where the file itself holds a number
 Row = tuple[int, list[Cell]]  # With its line in the file
 
 HEAD_ROWS = 60
+_BLOCK_ROWS = 4000
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Table(ABC):
     place = "row"
 
     def __init__(self, name: str, options: TableOptions) -> None:
-        self.name = name
+        self.name, self.options = name, options
         self.header: list[str] = []
         self.has_header = True
         self.head: list[list[str]] = []  # The first rows of data
@@ -63,7 +63,7 @@ class Table(ABC):
 
     def lay_out(self, top: list[Row], headed: bool) -> int:
         """Find the header among the top rows, and return the usual number of fields."""
-        rows = [list(map(as_text, cells)) for _, cells in top]
+        rows: list[Any] = [c if self.delimiter else list(map(as_text, c)) for _, c in top]
         if not rows:
             raise InputError(f"{self.name} is empty.")
         layout = find_layout(rows, headed)
@@ -81,27 +81,8 @@ class Table(ABC):
         ]
         return layout.width
 
-    def key_column(self, role: re.Pattern[str]) -> int:
-        """The column that names the rows: the first, unless it plainly cannot be."""
-        first, *others = self.filled_columns() or [0]
-        named = [column for column in others if role.fullmatch(self.header[column])]
-        if not named and self.has_row_numbers() and ROW_NAMES.fullmatch(self.header[others[0]]):
-            return others[0] if self.text_columns(others[:1]) else first
-        if not named or role.fullmatch(self.header[first]):
-            return first
-        labels, heading = [row[first] for row in self.head], self.header[first]
-        repeats = len(set(labels)) < len({row[named[0]] for row in self.head})
-        if repeats or any(kind.fullmatch(heading) for kind in (POSITION, DONOR)):
-            return named[0]
-        is_an_id = heading.lower() != "index" and ANY_LABEL.fullmatch(heading)
-        return first if is_an_id or not all(map(numbers.is_number, labels)) else named[0]
-
-    def has_row_numbers(self) -> bool:
-        """Whether the first of several columns only counts the rows, as R and pandas write it."""
-        first, *others = self.filled_columns() or [0]
-        counts = [row[first] for row in self.head[:3]]
-        starts = (["0", "1", "2"][: len(counts)], ["1", "2", "3"][: len(counts)])
-        return self.has_header and bool(others) and not self.header[first] and counts in starts
+    def describe(self, column: int) -> str:
+        return f"the column {name!r}" if (name := self.header[column]) else f"column {column + 1}"
 
     def filled_columns(self) -> list[int]:
         """All but those with neither a name nor values, which spreadsheets leave behind."""
@@ -163,10 +144,12 @@ class Table(ABC):
             yield line, cells if len(cells) == width else [*cells, *[""] * width][:width]
 
     def blocks(self, columns: Columns) -> Iterator[Block]:
-        yield self.parse_rows(list(self.rows()), columns)
+        rows = self.rows()
+        while some_rows := list(islice(rows, _BLOCK_ROWS)):
+            yield self.parse_rows(some_rows, columns)
 
     def read(self, columns: Columns) -> Block:
-        blocks = list(self.blocks(columns))
+        blocks = list(self.blocks(columns)) or [self.parse_rows([], columns)]
         texts = [
             [cell for block in blocks for cell in block.texts[column]]
             for column in range(len(columns.texts))
@@ -224,7 +207,11 @@ def as_cell(value: Any) -> Cell:
 def texts_of(values: Any) -> list[str]:
     """An array of labels of any type, as text."""
     return [
-        value.decode().strip() if type(value) is bytes else as_text(as_cell(value))
+        value.decode(errors="replace").strip()
+        if type(value) is bytes
+        else value.strip()
+        if type(value) is str
+        else as_text(as_cell(value))
         for value in values.tolist()
     ]
 

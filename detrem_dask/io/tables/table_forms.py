@@ -1,21 +1,27 @@
 """Workbooks, Parquet files and Python objects as tables, and the choice between the forms."""
 
-import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from detrem_dask.errors import InputError, some
-from detrem_dask.io.opening import decoding, first_bytes, name_of, open_container
+from detrem_dask.errors import InputError
+from detrem_dask.io.formats.containers import open_container
+from detrem_dask.io.opening import decoding, first_bytes, name_of
 from detrem_dask.io.reading_options import TableOptions
-from detrem_dask.io.table import HEAD_ROWS, Block, Columns, Row, Table, as_cell, as_label, as_text
-from detrem_dask.io.words import ANY_LABEL
-
-logger = logging.getLogger(__name__)
+from detrem_dask.io.tables.table import (
+    HEAD_ROWS,
+    Block,
+    Columns,
+    Row,
+    Table,
+    as_cell,
+    as_label,
+    as_text,
+)
+from detrem_dask.io.tables.words import ANY_LABEL
 
 _BLOCK_VALUES = 1 << 22
 _ZIP, _OLD_EXCEL, _PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1"
@@ -25,53 +31,27 @@ def open_table(source: Any, options: TableOptions, headed: bool = False) -> Tabl
     """With `headed`, the first row below any titles is the header, whatever it looks like."""
     with ExitStack() as stack:
         held = open_container(source, stack)
+        held = held.read_table(options.sheet) if hasattr(type(held), "read_table") else held
         frame = None if isinstance(held, str | Path) else _as_frame(held, name_of(source))
     if frame is not None:
-        step = max(HEAD_ROWS, _BLOCK_VALUES // max(frame.shape[1], 1))
-        parts = [frame.iloc[start : start + step] for start in range(0, len(frame) or 1, step)]
-        return _FrameTable(name_of(source), options, lambda: iter(parts))
+        return of_frame(frame, name_of(source), options)
     path = Path(source)
     start = first_bytes(path)
     if start.startswith((_ZIP, _OLD_EXCEL)):
-        return _Workbook(path, options, headed)
+        from detrem_dask.io.tables.workbook import Workbook
+
+        return Workbook(path, options, headed)
     if start.startswith(_PARQUET):
         return _FrameTable(str(path), options, lambda: _parquet_frames(path))
-    from detrem_dask.io.text_table import DelimitedText
+    from detrem_dask.io.tables.text_table import DelimitedText
 
     return DelimitedText(path, options, headed)
 
 
-class _Workbook(Table):
-    def __init__(self, path: Path, options: TableOptions, headed: bool) -> None:
-        from python_calamine import CalamineWorkbook
-
-        super().__init__(str(path), options)
-        with decoding(self.name), path.open("rb") as file:
-            book = CalamineWorkbook.from_filelike(file)
-            self._sheet = self._choose_sheet(book, options.sheet)
-        filled = (row for row in self.raw_rows() if any(cell != "" for cell in row[1]))
-        self.lay_out(list(islice(filled, HEAD_ROWS)), headed)
-
-    def raw_rows(self) -> Iterator[Row]:
-        for line, values in enumerate(self._sheet, 1):
-            if line >= self.first_line:
-                yield line, list(map(as_cell, values))
-
-    def _choose_sheet(self, book: Any, wanted: str | None) -> list[list[Any]]:
-        names = book.sheet_names
-        if wanted in names:
-            names = [wanted]
-        elif wanted is not None and len(names) > 1:
-            raise InputError(f"{self.name} has no sheet {wanted!r}. It has {some(names, 20)}.")
-        for name in names:
-            if (sheet := book.get_sheet_by_name(name, load_merged_cells=False)).height:
-                if len(names) > 1:
-                    logger.warning(
-                        f"{self.name} has the sheets {some(names)}. Reading {name!r}; --sheet "
-                        "chooses another."
-                    )
-                return sheet.to_python(skip_empty_area=False)
-        return []
+def of_frame(frame: Any, name: str, options: TableOptions) -> Table:
+    step = max(HEAD_ROWS, _BLOCK_VALUES // max(frame.shape[1], 1))
+    parts = [frame.iloc[start : start + step] for start in range(0, len(frame) or 1, step)]
+    return _FrameTable(name, options, lambda: iter(parts))
 
 
 class _FrameTable(Table):
@@ -147,10 +127,10 @@ def _as_frame(source: Any, name: str) -> Any:
     if hasattr(source, "obs_names"):
         return source.obs
     if hasattr(source, "require_group") and "obs" in source:
-        from anndata.io import read_elem
+        from detrem_dask.io.formats.anndata_forms import obs_frame
 
         with decoding(name):
-            return read_elem(source["obs"])
+            return obs_frame(source["obs"])
     if getattr(source, "ndim", 0) > 2:
         raise InputError(f"{name} has {source.ndim} dimensions. Select two of them.")
     frame = source.to_pandas() if hasattr(source, "to_pandas") else source

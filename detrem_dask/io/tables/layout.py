@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import takewhile
 
-from detrem_dask.io.numbers import is_number, is_text
-from detrem_dask.io.words import ANY_LABEL, SUMMARY_ROW
+from detrem_dask.io.tables.numbers import is_number, is_text
+from detrem_dask.io.tables.words import ANY_LABEL, SUMMARY_ROW
 
 COMMENT_MARKS = ("#", "!")
 _QUOTED = re.compile(r'"[^"]*"')
@@ -29,7 +29,7 @@ def find_delimiter(lines: list[str]) -> str:
 
     def agreement(counts: list[int]) -> int:
         usual = _usual(count for count in counts if count)
-        if not usual or (not counts[-1] and 2 * counts.count(usual) < len(counts)):
+        if not usual or (not counts[-1] and 2 * counts.count(usual) <= len(counts)):
             return 0
         first = counts.index(usual)
         return counts.count(usual) + (usual > 1 and first > 0 and counts[first - 1] == usual - 1)
@@ -46,12 +46,18 @@ def find_delimiter(lines: list[str]) -> str:
     return " " if best == "," and all(map(is_number, with_commas)) else best
 
 
+def gct_annotation_rows(rows: list[list[str]]) -> int:
+    """How many rows about the samples a GCT file has between its header and its genes."""
+    sizes = [int(cell) for cell in rows[1] if cell.isascii() and cell.isdigit()]
+    return sizes[3] if rows[0][0] in _GCT_VERSIONS and len(sizes) == 4 else 0
+
+
 def find_layout(rows: list[list[str]], headed: bool) -> Layout:
     """`rows` are not blank. Unless `headed`, a first row that looks like data is data."""
     if rows[0][0] in _GCT_VERSIONS and len(rows) > 2:
         sizes = [int(cell) for cell in rows[1] if cell.isascii() and cell.isdigit()]
         if len(sizes) in (2, 4):
-            about_samples = sizes[3] if len(sizes) == 4 else 0
+            about_samples = gct_annotation_rows(rows)
             return Layout(_trim(rows[2]), 3 + about_samples, len(rows[2]), (sizes[0], sizes[1]))
     lower = rows[len(rows) // 2 :]
     width = _usual(map(len, lower))

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from detrem_dask.errors import InputError, some
-from detrem_dask.io.matrix import Matrix, Slab, SparseArrays, of_array
-from detrem_dask.io.opening import text_chunks
+from detrem_dask.io.formats.matrix import Matrix, Slab, SparseArrays, of_array
+from detrem_dask.io.opening import DamageError, text_chunks
 from detrem_dask.io.reading_options import TableOptions
-from detrem_dask.io.table import texts_of
-from detrem_dask.io.table_forms import open_table
+from detrem_dask.io.tables.table import texts_of
+from detrem_dask.io.tables.table_forms import open_table
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +47,9 @@ def of_folder(folder: Path, options: TableOptions) -> Matrix:
     features = _columns(_member(folder, "features.tsv", "genes.tsv"), options)
     genes, symbols = _genes(features, str(folder))
     slabs = partial(_market_slabs, matrix, (len(genes), len(barcodes)))
-    return Matrix(str(folder), len(barcodes), barcodes.copy, genes, slabs, symbols)
+    return Matrix(
+        str(folder), len(barcodes), barcodes.copy, genes, slabs, symbols, may_be_unordered=True
+    )
 
 
 def _genes(features: list[list[str]], name: str) -> tuple[list[str], dict[str, list[str]]]:
@@ -80,13 +82,36 @@ def _columns(path: Path, options: TableOptions) -> list[list[str]]:
 
 
 def _market_slabs(path: Path, shape: tuple[int, int]) -> Iterator[Slab]:
-    import pyarrow as pa
+    """Whole cells at a time, or whole genes, if the file is in that order."""
     from scipy.sparse import csr_array
 
-    from detrem_dask.io.text_table import arrow_values, read_arrow
+    def slab(entries: np.ndarray) -> Slab:
+        lines, across = entries[:, :2].T.astype(np.int64)[:: 1 if by_gene else -1] - 1
+        size = lines.max() + 1 - (first := lines.min()), shape[by_gene]
+        return Slab(by_gene, first, csr_array((entries[:, 2], (lines - first, across)), size))
+
+    rest, by_gene = np.empty((0, 3)), False
+    for number, entries in enumerate(_market_entries(path, shape)):
+        if not number:
+            by_gene = bool((np.diff(entries[:, 1]) < 0).any())
+        entries = np.concatenate([rest, entries])
+        # The last line may go on in the next chunk.
+        others = np.flatnonzero(entries[:, 1 - by_gene] != entries[-1, 1 - by_gene])
+        whole, rest = np.split(entries, [others[-1] + 1 if len(others) else 0])
+        if len(whole):
+            yield slab(whole)
+    if len(rest):
+        yield slab(rest)
+
+
+def _market_entries(path: Path, shape: tuple[int, int]) -> Iterator[np.ndarray]:
+    """Rows of a gene, a cell and a value. The first two count from 1."""
+    import pyarrow as pa
+
+    from detrem_dask.io.tables.text_table import arrow_values, read_arrow
 
     stated: list[int] = []
-    count = 0
+    count, types = 0, dict.fromkeys("012", pa.float64())
     for line, text in text_chunks(path, _CHUNK_BYTES):
         if line == 1 and not {"coordinate", "general"} <= set(text[:100].lower().split()):
             raise InputError(f"{path} is not a Matrix Market file in general coordinate form.")
@@ -100,18 +125,16 @@ def _market_slabs(path: Path, shape: tuple[int, int]) -> Iterator[Slab]:
                 f"{path} is {stated[0]:,} × {stated[1]:,}, and its folder lists {shape[0]:,} genes "
                 f"and {shape[1]:,} barcodes. Put the three files of one run together."
             )
-        entries = arrow_values(read_arrow(text, " ", 3, dict.fromkeys("012", pa.float64())))
+        try:
+            entries = arrow_values(read_arrow(text, " ", 3, types))
+        except pa.ArrowInvalid:  # The format allows any white space between the fields.
+            if len(fields := text.split()) % 3:
+                raise DamageError(f"{path.name} has a line without three numbers") from None
+            entries = np.array(fields, float).reshape(-1, 3)
+        entries = entries if stated[0] == shape[0] else entries[:, [1, 0, 2]]
+        if entries[:, :2].min() < 1 or (entries[:, :2].max(axis=0) > shape).any():
+            raise DamageError("its entries do not fit its labels")
         count += len(entries)
-        genes, cells = (entries[:, :2].T.astype(np.int64) - 1)[
-            :: 1 if stated[0] == shape[0] else -1
-        ]
-        first, last = cells.min(), cells.max()
-        if first < 0 or last >= shape[1]:
-            raise ValueError("its entries do not fit its labels")
-        yield Slab(
-            False,
-            first,
-            csr_array((entries[:, 2], (cells - first, genes)), (last + 1 - first, shape[0])),
-        )
+        yield entries
     if stated[2:] != [count]:
-        raise ValueError(f"{path.name} has {count:,} entries, which is not what its header says")
+        raise DamageError(f"{path.name} has {count:,} entries, which is not what its header says")

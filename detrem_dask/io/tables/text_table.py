@@ -1,9 +1,11 @@
 """Delimited text, streamed."""
 
 import csv
-from collections.abc import Iterator
-from functools import partial
-from itertools import chain
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -12,15 +14,17 @@ import pyarrow.csv
 
 from detrem_dask.errors import InputError
 from detrem_dask.io.ahead import map_ahead
-from detrem_dask.io.layout import COMMENT_MARKS, find_delimiter
 from detrem_dask.io.opening import text_chunks
 from detrem_dask.io.reading_options import TableOptions
-from detrem_dask.io.table import HEAD_ROWS, Block, Columns, Row, Table, as_label
+from detrem_dask.io.tables.layout import COMMENT_MARKS, find_delimiter, gct_annotation_rows
+from detrem_dask.io.tables.table import HEAD_ROWS, Block, Columns, Row, Table, as_label
 
 _CHUNK_BYTES = 2 << 20
 _LARGEST_CHUNK_BYTES = 16 << 20
 _HEAD_BYTES = 1 << 16
 _MOST_COMMENTS = 10_000
+# Our scanner is four times as quick as Arrow, which pays for loading it, or for loading numba too.
+_SCANNED_BYTES, _BYTES_TO_LOAD_NUMBA = 2 << 20, 100 << 20
 
 
 class DelimitedText(Table):
@@ -39,18 +43,22 @@ class DelimitedText(Table):
             yield from self._split(line, text.split("\n"))
 
     def blocks(self, columns: Columns) -> Iterator[Block]:
-        return map_ahead(partial(self._parse, columns), self._chunks(), threads=2)
+        chunks, parse = self._chunks(), partial(self._parse, columns)
+        yield from map(parse, islice(chunks, 1))  # Some callers want only the first.
+        yield from map_ahead(parse, chunks, threads=2)
 
     def _top_lines(self) -> list[str]:
         lines: list[str] = []
-        count = size = 0
+        count, size, wanted = 0, 0, HEAD_ROWS
         for _, text in text_chunks(self._path, _HEAD_BYTES):
             for line in text[:-1].split("\n"):
                 lines.append(line)
                 is_data = line.strip(" \t,;") and not line.startswith(COMMENT_MARKS)
                 if is_data or len(lines) > _MOST_COMMENTS:
                     count, size = count + 1, size + len(line)
-                if count >= HEAD_ROWS or (count >= 16 and size > _CHUNK_BYTES):
+                if len(lines) == 2:
+                    wanted += gct_annotation_rows([re.split(r"[\s,;]+", top) for top in lines])
+                if count >= wanted or (count >= wanted - HEAD_ROWS + 16 and size > _CHUNK_BYTES):
                     return lines
         return lines
 
@@ -78,7 +86,9 @@ class DelimitedText(Table):
         line, text = chunk
         mark = self.mark or "."
         block = self._parse_regular(text, columns, mark)
-        is_whole = block is not None and (block.values == np.rint(block.values)).all()
+        is_whole = block is not None and (
+            mark not in text or (block.values == np.rint(block.values)).all()
+        )
         if block is not None and not is_whole and self.settle_mark(columns) != mark:
             block = None
         return block or self.parse_rows(
@@ -86,26 +96,53 @@ class DelimitedText(Table):
         )
 
     def _parse_regular(self, text: str, columns: Columns, mark: str) -> Block | None:
-        """Read a chunk at Arrow's speed, or give None if any row needs a closer look."""
+        """Read a chunk at once, or give None if any row needs a closer look."""
         unused = sorted(set(range(self._width)) - set(self.filled_columns()))
         if self._width != len(self.header) or ('"' in text and text.count('"') % 2):
             return None
-        types = {str(column): pa.float64() for column in columns.values}
-        texts = {str(column): pa.string() for column in (*columns.texts, *unused)}
-        try:
-            table = read_arrow(text, self.delimiter, self._width, texts | types, mark)
-        except pa.ArrowInvalid:
+        texts = list(dict.fromkeys([*columns.texts, *unused]))
+        found = self._scan(text, texts, columns.values, mark) if self._is_worth_scanning else None
+        if (found := found or self._with_arrow(text, texts, columns.values, mark)) is None:
             return None
-        cells = {name: list(map(as_label, table[name].to_pylist())) for name in texts}
-        labels = [cells[str(column)] for column in columns.texts]
-        if any(any(cells[str(column)]) for column in unused if column not in columns.texts):
+        cells = {c: list(map(as_label, own)) for c, own in zip(texts, found.texts, strict=True)}
+        labels = [cells[column] for column in columns.texts]
+        if any(any(cells[column]) for column in unused if column not in columns.texts):
             return None
         if '"' in text and any('"' in cell for column in labels for cell in column):
             return None
         # Without numbers to parse, blank rows and comments get past Arrow.
-        if not types and not all(cell and cell[0] not in COMMENT_MARKS for cell in labels[0]):
+        if not columns.values and not all(
+            cell and cell[0] not in COMMENT_MARKS for cell in labels[0]
+        ):
             return None
-        return Block(labels, arrow_values(table.select(list(types))))
+        return Block(labels, found.values)
+
+    @cached_property
+    def _is_worth_scanning(self) -> bool:
+        size = self._path.stat().st_size
+        return size > (_SCANNED_BYTES if "numba" in sys.modules else _BYTES_TO_LOAD_NUMBA)
+
+    def _scan(self, text: str, texts: list[int], values: Sequence[int], mark: str) -> Block | None:
+        from detrem_dask.io.tables.scanning_math import scan_rows
+
+        if not text.isascii() or self.delimiter == " ":
+            return None
+        found = scan_rows(text.encode(), self.delimiter, mark, self._width, texts, values)
+        if found is None:
+            return None
+        spans, numbers = found
+        return Block([[text[a:b] for a, b in column] for column in spans.tolist()], numbers)
+
+    def _with_arrow(
+        self, text: str, texts: list[int], values: Sequence[int], mark: str
+    ) -> Block | None:
+        types = {str(c): pa.string() for c in texts} | {str(c): pa.float64() for c in values}
+        try:
+            table = read_arrow(text, self.delimiter, self._width, types, mark)
+        except pa.ArrowInvalid:
+            return None
+        numbers = arrow_values(table.select(list(map(str, values))))
+        return Block([table[str(column)].to_pylist() for column in texts], numbers)
 
 
 def _without_open_comment(line: str) -> str:

@@ -1,0 +1,1 @@
+"""Matrices in the formats of AnnData, Cell Ranger, xarray and R."""

@@ -1,0 +1,64 @@
+"""Opening the files that hold several parts: HDF5, Zarr, netCDF and R's."""
+
+import re
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from detrem_dask.errors import InputError
+from detrem_dask.io.opening import EXPORT_RECIPE, R_FILE, decoding, first_bytes
+
+_NETCDF, _ZARR_MARKS = re.compile(b"CDF[\x01\x02\x05]"), ("zarr.json", ".zgroup")
+
+
+def open_container(source: Any, stack: ExitStack, memory: int | None = None) -> Any:
+    """What such a file holds: a group, an AnnData, a Dataset or `RContents`. Else `source`.
+
+    `memory` is the most that an R file may take.
+    """
+    if not isinstance(source, str | Path):
+        return source
+    path = Path(source)
+    start = b"" if path.is_dir() else first_bytes(path)
+    with decoding(str(path)):
+        if R_FILE.match(start):
+            return _of_r(path, stack, memory)
+        if start.startswith(b"\x89HDF"):
+            import h5py
+            import hdf5plugin  # noqa: F401  It adds zstd and the other filters.
+
+            # Given a path, HDF5 refuses a file that a notebook has open. Each chunk is read once,
+            # so a cache would only add a copy.
+            file = stack.enter_context(path.open("rb", buffering=0))
+            root = stack.enter_context(h5py.File(file, "r", rdcc_nbytes=0))
+            if isinstance(root.get("obs"), h5py.Dataset):  # Before anndata 0.7
+                import anndata
+
+                return anndata.read_h5ad(path)
+            if "_NCProperties" not in root.attrs:
+                return root
+        elif (path / "obs").is_dir():
+            import zarr
+
+            return zarr.open_group(path, mode="r")
+        elif not (_NETCDF.match(start) or any((path / name).exists() for name in _ZARR_MARKS)):
+            return source
+        import xarray as xr
+
+        how: dict[str, Any] = {"engine": "zarr", "consolidated": False} if path.is_dir() else {}
+        return stack.enter_context(xr.open_dataset(path, cache=False, **how))
+
+
+def _of_r(path: Path, stack: ExitStack, memory: int | None) -> Any:
+    import psutil
+
+    from detrem_dask.io.formats.r_files import RFile
+    from detrem_dask.io.formats.r_objects import RContents
+
+    contents = RContents(str(path))
+    try:
+        free = psutil.virtual_memory().available
+        contents.add(RFile(path, stack, min(free, memory or free)).read())
+    except MemoryError:
+        raise InputError(f"{path} is too large for the memory. {EXPORT_RECIPE}") from None
+    return contents

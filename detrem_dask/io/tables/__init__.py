@@ -1,0 +1,1 @@
+"""One reader for every table, and the roles of its columns."""

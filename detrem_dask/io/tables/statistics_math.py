@@ -1,0 +1,98 @@
+"""Which columns of numbers are statistics or placeholders, and not samples."""
+
+from itertools import product
+
+import numpy as np
+
+_LEAST_GENES = 20  # Fewer could follow any rule by chance.
+_GENES_FOR_SUMMARIES = 40
+_SUMMARIES_AT_AN_END = 5
+_ALIKE = 0.6  # Samples of one cohort correlate at least this much, on a log scale.
+_OTHER_SCALE = 30  # No depth of sequencing differs this much within a cohort.
+
+
+def not_samples(values: np.ndarray, is_suspect: np.ndarray) -> dict[int, str]:
+    """Those of the suspect columns of `values` (gene, column) that are no sample, each with why."""
+    found: dict[int, str] = {}
+    values = np.where(np.isfinite(values), values, 0)
+    for reason, test in (
+        ("has one value throughout", _are_constant),
+        ("does not vary over the genes as the samples do", _are_alien),
+        ("is computed from the samples", _are_summaries),
+        ("is computed from the samples", _are_weighted_sums),
+    ):
+        left = np.setdiff1d(np.arange(values.shape[1]), list(found))
+        if len(left) > 2 and len(values) >= _LEAST_GENES and is_suspect[left].any():
+            is_found = test(values[:, left]) & is_suspect[left]
+            found |= dict.fromkeys(left[is_found].tolist(), reason)
+    return found
+
+
+def _are_constant(values: np.ndarray) -> np.ndarray:
+    """A sample that failed is all zero, and stays."""
+    varies = np.ptp(values, axis=0) > 0
+    return ~varies & (values[0] != 0) & (varies.sum() > 1)
+
+
+def _are_alien(values: np.ndarray) -> np.ndarray:
+    """Such as lengths, positions and p-values. A mislabelled or shallow sample is not."""
+    sizes = np.abs(values)
+    means = sizes.mean(axis=0) + 1e-300
+    logs = np.log1p(100 * sizes / means)
+    logs = (logs - logs.mean(axis=0)) / (logs.std(axis=0) + 1e-9)
+    is_core = np.ones(len(means), bool)
+    for _ in range(2):
+        consensus = logs[:, is_core].mean(axis=1)
+        r = consensus @ logs / (len(logs) * consensus.std() + 1e-9)
+        is_core = r >= np.quantile(r, 0.75) - 0.15
+    if (usual := np.median(r[is_core])) < _ALIKE or is_core.sum() < 2:
+        return np.zeros(len(means), bool)
+    # Expression has a few huge genes.
+    tails, scales = sizes.max(axis=0) / means, means / np.median(means[is_core])
+    is_unlike = (tails > 0) & (tails < np.median(tails[is_core]) / 3) | (scales > _OTHER_SCALE)
+    is_unlike |= (scales < 1 / _OTHER_SCALE) & (values != np.rint(values)).any(axis=0)
+    is_alien = (r < usual / 2) & is_unlike
+    # Longer genes do get more reads, but a silent gene still has a length.
+    silent = sizes[(values[:, is_core] == 0).mean(axis=1) > 0.9]
+    if len(silent) >= _LEAST_GENES:
+        is_alien |= np.quantile(silent, 0.1, axis=0) > 0.01 * means
+    return is_alien & ~is_core
+
+
+def _are_summaries(values: np.ndarray) -> np.ndarray:
+    """Sums, means, spreads and extremes, at either end of the samples."""
+    values = values[np.argsort(values.sum(axis=1))[-_GENES_FOR_SUMMARIES:]]
+    count, best = values.shape[1], np.zeros(values.shape[1], bool)
+    for before, after in product(range(_SUMMARIES_AT_AN_END + 1), repeat=2):
+        if before + after <= best.sum() or count - before - after < 2:
+            continue
+        inside = values[:, before : count - after]
+        outside = np.r_[:before, count - after : count]
+        summaries = [inside.sum(axis=1), inside.std(axis=1), inside.std(axis=1, ddof=1)]
+        summaries += [spread**2 for spread in summaries[1:]]
+        # In a series of exact mixtures, a real sample may be the mean of the others.
+        if np.linalg.matrix_rank(inside[:, :3], rtol=1e-4) == 3:
+            summaries += [f(inside, axis=1) for f in (np.mean, np.median, np.max, np.min)]
+        own, expected = values[:, outside].T[:, None], np.array(summaries)
+        # Room for rounding, to whole numbers at worst
+        room = np.minimum(0.5, 0.01 * expected) + 1e-5 * expected
+        found = outside[
+            (np.abs(own - expected) <= room).all(axis=2).any(axis=1) & own.any(axis=(1, 2))
+        ]
+        if len(found) > best.sum():
+            best = np.isin(np.arange(count), found)
+    return best
+
+
+def _are_weighted_sums(values: np.ndarray) -> np.ndarray:
+    """Fractions among counts that several columns of counts add up to, such as a group's mean."""
+    is_whole = (values == np.rint(values)).all(axis=0)
+    counts, found = values[:, is_whole], np.zeros(len(is_whole), bool)
+    if is_whole.all() or 2 * is_whole.sum() <= len(is_whole) or 4 * is_whole.sum() > len(values):
+        return found
+    scale = 1 / (np.abs(counts).mean(axis=1, keepdims=True) + 1)
+    design, targets = counts * scale, values[:, ~is_whole] * scale
+    weights = np.linalg.lstsq(design, targets)[0]
+    error = np.abs(design @ weights - targets).sum(axis=0) / np.abs(targets).sum(axis=0)
+    found[~is_whole] = (error < 0.005) & ((weights > 0.05 * weights.max(axis=0)).sum(axis=0) > 1)
+    return found
