@@ -23,7 +23,7 @@ def write_edges(edges: Edges, path: Path, name: str) -> int:
         return _write_graphml(edges, path)
     if suffix == "parquet":
         return _write_parquet(edges, path)
-    return _write_tsv(edges, path, "gzip" if suffix == "gz" else None)
+    return _write_tsv(edges, path, is_gzipped=suffix == "gz")
 
 
 def _tables(edges: Edges, labels: dict[str, list[str]]) -> Iterator[pa.Table]:
@@ -40,7 +40,8 @@ def _tables(edges: Edges, labels: dict[str, list[str]]) -> Iterator[pa.Table]:
             yield table(batch[start : start + _ROWS])
 
 
-def _write_tsv(edges: Edges, path: Path, compression: str | None) -> int:
+def _write_tsv(edges: Edges, path: Path, *, is_gzipped: bool) -> int:
+    from isal import igzip_threaded
     from pyarrow import csv
 
     labels = {key: list(map(guard_formula, values)) for key, values in edges.labels.items()}
@@ -49,7 +50,8 @@ def _write_tsv(edges: Edges, path: Path, compression: str | None) -> int:
         include_header=False, delimiter="\t", quoting_style="needed" if needs_quotes else "none"
     )
     count = 0
-    with pa.output_stream(path, compression=compression) as file:
+    # ISA-L's level 1 keeps up with the formatting, where zlib's default takes ten times as long.
+    with igzip_threaded.open(path, "wb", 1) if is_gzipped else path.open("wb") as file:
         file.write(("\t".join(edges.network.dtype.names or ()) + "\n").encode())
         for table in _tables(edges, labels):
             csv.write_csv(table, file, options)
