@@ -41,9 +41,11 @@ class ComputeOptions(Options):
         None, gt=0, description="Memory for each worker, such as 2GB. By default, all there is."
     )
     scheduler: str | None = Field(None, description="A Dask scheduler's address or scheduler file.")
-    cluster: BatchJobs | None = Field(None, description="Batch jobs to submit as workers.")
+    cluster: BatchJobs | None = Field(None, description="The batch jobs to submit as workers.")
     dry_run: bool = Field(False, description="Check the inputs and print the plan; write nothing.")
-    overwrite: bool = Field(False, description="Replace a finished result made another way.")
+    overwrite: bool = Field(
+        False, description="Replace a finished result that was made from other inputs or settings."
+    )
 
     @model_validator(mode="after")
     def _one_scheduler(self) -> Self:

@@ -46,7 +46,7 @@ class MethodOptions(Options):
     """Method"""
 
     methods: ClassVar[Registry]
-    method: str = Field("", description="The estimator.")
+    method: str = Field("", description="The method to use.")
 
     @classmethod
     def complete(cls) -> type[Self]:

@@ -19,7 +19,8 @@ class ReferenceInput(Options):
     """Inputs"""
 
     reference: Source = Field(
-        description="Single cells, pseudobulk, a signature, or a reference store."
+        description="The reference: single cells, pseudobulk profiles, a signature matrix, or a "
+        "reference store."
     )
 
 

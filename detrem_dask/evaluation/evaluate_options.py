@@ -12,8 +12,12 @@ from detrem_dask.options import Names, Options, Source, Sources
 class ScoredInputs(Options):
     """Inputs"""
 
-    estimate: Source = Field(description="A result's folder or store, or any tool's table.")
-    truth: Source = Field(None, description="A simulation's folder, another result, or a table.")
+    estimate: Source = Field(
+        description="The estimate to score: a result's folder or store, or any tool's table."
+    )
+    truth: Source = Field(
+        None, description="The truth: a simulation's folder, another result, or a table."
+    )
     tables: Literal["proportions", "edges", "matrix"] = Field(
         "proportions", description="What the estimate and the truth hold, if they are tables."
     )
@@ -26,8 +30,16 @@ class ProportionScoring(Options):
     merge_types: Names = Field(
         None, description="Types to sum, as NEW=OLD|OLD, with commas between groups."
     )
-    stains: Source = Field(None, description="Instead of a truth: measures by sample and type.")
-    marker_genes: Names = Field(None, description="Instead of a truth: TYPE=GENE, from --bulk.")
+    stains: Source = Field(
+        None,
+        description="Score against stains or other measurements, by sample and cell type, instead"
+        " of a truth.",
+    )
+    marker_genes: Names = Field(
+        None,
+        description="Score against marker genes' expression in --bulk, given as TYPE=GENE, "
+        "instead of a truth.",
+    )
     bulk: Sources = Field((), description="The cohort that holds the marker genes.")
 
 

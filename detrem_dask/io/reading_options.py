@@ -46,7 +46,7 @@ class BulkOptions(TableOptions):
     """Reading the bulk cohort"""
 
     samples_in: Literal["auto", "columns", "rows"] = Field(
-        "auto", description="Where a bulk table has its samples."
+        "auto", description="Whether the bulk table has its samples in columns or in rows."
     )
     bulk_layer: str | None = Field(
         None, description="The cohort's counts in an AnnData or R file: raw, a layer or an assay."

@@ -16,19 +16,28 @@ NETWORK_METHODS = Registry(CALIBRATED, CSNET, PEARSON)
 class TileOptions(Options):
     """Tiles"""
 
-    write_types: Names = Field(None, description="Store only these types. All are still fitted.")
+    write_types: Names = Field(
+        None, description="Store only these cell types' networks. All types are still fitted."
+    )
     precision: Literal["float32", "float64"] = Field(
-        "float32", description="Of the matrix products and the stored correlations."
+        "float32",
+        description="The floating-point precision of the computation and of the stored "
+        "correlations.",
     )
     tile_size: int | None = Field(
-        None, ge=1, description="Genes along a tile's side. By default, planned from memory."
+        None,
+        ge=1,
+        description="The number of genes along each side of a tile of gene pairs. By default, it "
+        "is chosen to fit the memory.",
     )
 
 
 class NetworkCommand(MethodOptions, TileOptions, CohortCommand):
     methods = NETWORK_METHODS
     method: str = Field(
-        "", description="The estimator. One of CSNet's options alone chooses `csnet`."
+        "",
+        description="The method to use. Giving one of CSNet's options without a method chooses "
+        "`csnet`.",
     )
 
     @property

@@ -12,12 +12,14 @@ from detrem_dask.options import Names, Options, Source, Sources
 class Annotations(Options):
     """Inputs"""
 
-    samples: Source = Field(None, description="A sample sheet, with samples in its first column.")
+    samples: Source = Field(None, description="A sample sheet: a table with a row for each sample.")
     group: str | None = Field(None, description="The sheet's column that puts samples in groups.")
     truth: Source = Field(None, description="Known proportions: a table, or a simulation's folder.")
     genes: Source = Field(None, description="A list of the genes to draw heat maps of.")
     fractions: Literal["auto", "cell", "rna"] = Field(
-        "auto", description="Shares of cells or of RNA. `auto` is cells, or what --truth holds."
+        "auto",
+        description="Show proportions of cells or of RNA. `auto` shows cells, or the kind that "
+        "--truth holds.",
     )
 
     @model_validator(mode="after")
@@ -30,11 +32,17 @@ class FigureOptions(Options):
     """The figure"""
 
     kind: Literal["auto", "composition", "groups", "truth", "fit", "bias", "search", "heatmap"] = (
-        Field("auto", description="`auto` follows from --genes, --truth or --group, in that order.")
+        Field(
+            "auto",
+            description="The figure to draw. `auto` chooses it from --genes, --truth or --group, in "
+            "that order.",
+        )
     )
     cell_types: Names = Field(None, description="Draw only these types.")
     out: Source = Field(
-        None, description="A .png, .pdf or .svg file. By default, KIND.png in the folder."
+        None,
+        description="The file to write, ending in .png, .pdf or .svg. By default, it is KIND.png "
+        "in the folder.",
     )
     overwrite: bool = Field(False, description="Replace the file if it holds something else.")
 
@@ -49,7 +57,9 @@ class HeatMapOptions(Options):
     """Heat maps"""
 
     refit: bool = Field(
-        False, description="Estimate these genes anew, so that the network need not hold them."
+        False,
+        description="Estimate a new network for these genes, so that the stored one need not have"
+        " them.",
     )
     dense: bool = Field(False, description="Draw every pair's estimate, edge or not (d-CSNet).")
     bulk: Sources = Field((), description="The cohort, if detrem-work/ no longer holds it.")

@@ -20,10 +20,25 @@ class SampleOptions(Options):
     samples: Source = Field(
         None, description="A sample sheet. By default, the .obs of an AnnData cohort."
     )
-    donor_key: str | None = Field(None, description="The sheet's column that names donors.")
-    adjust: Names = Field(None, description="The sheet's columns whose effects to remove.")
-    categorical: Names = Field(None, description="The sheet's columns of numbers that are codes.")
-    continuous: Names = Field(None, description="The sheet's columns of numbers that are measures.")
+    donor_key: str | None = Field(
+        None,
+        description="The sample sheet's column that names each sample's donor, if donors have "
+        "several samples.",
+    )
+    adjust: Names = Field(
+        None,
+        description="The covariates to adjust for, as columns of the sample sheet, such as "
+        "batch,age.",
+    )
+    categorical: Names = Field(
+        None,
+        description="Treat these numeric columns of the sample sheet as categories, such as batch"
+        " numbers.",
+    )
+    continuous: Names = Field(
+        None,
+        description="Treat these numeric columns of the sample sheet as continuous, such as ages.",
+    )
     intersect_samples: bool = Field(
         False, description="Use the samples that all inputs have, instead of refusing."
     )
@@ -33,14 +48,19 @@ class GeneOptions(Options):
     """Normalising and choosing genes"""
 
     normalize: Literal["auto", "median", "cpm", "none"] = Field(
-        "auto", description="How to remove depth. `auto` is `median` from 2,000 genes up."
+        "auto",
+        description="How to normalise for sequencing depth. `auto` uses the median of ratios if "
+        "the cohort has at least 2,000 genes.",
     )
     genes: Source = Field(None, description="A list of the genes to use.")
     min_expression: float | None = Field(
         None, ge=0, description="Keep genes above this normalised value in --min-samples samples."
     )
     min_samples: int | None = Field(
-        None, ge=1, description="See --min-expression. By default, half of the samples."
+        None,
+        ge=1,
+        description="The number of samples in which a gene must pass --min-expression. By "
+        "default, half of them.",
     )
     top_genes: int | None = Field(None, ge=2, description="Keep the N most variable genes.")
 

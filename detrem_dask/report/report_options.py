@@ -13,7 +13,9 @@ from detrem_dask.plotting.plot_options import Annotations
 class ReportFile(Options):
     """Output"""
 
-    out: Source = Field(None, description="An HTML file. By default, report.html in the folder.")
+    out: Source = Field(
+        None, description="The HTML file to write. By default, it is report.html in the folder."
+    )
     overwrite: bool = Field(False, description="Replace the file even if it is not a report.")
 
 

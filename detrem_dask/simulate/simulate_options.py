@@ -21,18 +21,27 @@ class SyntheticOptions(Options):
         None,
         ge=6,
         le=LIMITS["genes"],
-        description=f"Genes. By default {SYNTHETIC_GENES:,}, or all of a given reference's.",
+        description=f"The number of genes to simulate. By default {SYNTHETIC_GENES:,}, or all "
+        "those of --reference.",
     )
-    type_count: int = Field(5, ge=2, le=LIMITS["cell types"], description="Synthetic cell types.")
-    seed: int = Field(0, ge=0, description="Of the simulation.")
+    type_count: int = Field(
+        5, ge=2, le=LIMITS["cell types"], description="The number of cell types to simulate."
+    )
+    seed: int = Field(0, ge=0, description="The random seed. The same seed gives the same data.")
 
 
 class NucleiOptions(Options):
     """The simulated reference"""
 
-    cell_count: int = Field(5000, ge=2, le=100_000_000, description="Nuclei.")
-    subject_count: int = Field(8, ge=1, le=10_000, description="Subjects.")
-    reads_per_cell: int = Field(2000, ge=10, le=100_000, description="Typical counts a nucleus.")
+    cell_count: int = Field(
+        5000, ge=2, le=100_000_000, description="The number of nuclei to simulate."
+    )
+    subject_count: int = Field(
+        8, ge=1, le=10_000, description="The number of subjects that the nuclei come from."
+    )
+    reads_per_cell: int = Field(
+        2000, ge=10, le=100_000, description="The typical number of counts in a nucleus."
+    )
 
 
 class SimulateReferenceCommand(NucleiOptions, SyntheticOptions, ComputeOptions):
@@ -46,12 +55,22 @@ class SimulateReferenceCommand(NucleiOptions, SyntheticOptions, ComputeOptions):
 class CohortOptions(Options):
     """The simulated cohort"""
 
-    sample_count: int = Field(1000, ge=1, le=LIMITS["samples"], description="Samples.")
-    reference: Source = Field(None, description="Take type means from here, not synthetic ones.")
-    bias: Literal["none", "gamma1", "gamma2", "gamma3"] = Field(
-        "none", description="Platform bias: none, or one of the DeTREM paper's three."
+    sample_count: int = Field(
+        1000, ge=1, le=LIMITS["samples"], description="The number of samples to simulate."
     )
-    bias_cohort: Sources = Field((), description="A real cohort, whose bias to apply instead.")
+    reference: Source = Field(
+        None,
+        description="Take each cell type's mean expression from this reference, instead of "
+        "simulating it.",
+    )
+    bias: Literal["none", "gamma1", "gamma2", "gamma3"] = Field(
+        "none",
+        description="The platform bias to apply: none, or one of the DeTREM paper's three gamma "
+        "distributions.",
+    )
+    bias_cohort: Sources = Field(
+        (), description="Apply the bias between this real cohort and the reference instead."
+    )
 
 
 class SimulateCohortCommand(
@@ -70,7 +89,9 @@ class MixtureOptions(Options):
     """Proportions"""
 
     ranges: Names = Field(
-        None, description="TYPE=LOW:HIGH for all types but one, which takes the rest."
+        None,
+        description="The range of each cell type's proportion, as TYPE=LOW:HIGH. Leave out one "
+        "type, which takes the rest.",
     )
 
 
@@ -85,26 +106,53 @@ class DesignOptions(Options):
     """Design"""
 
     design: Literal["realistic", "ma1", "ar1"] = Field(
-        "realistic", description=f"`ma1` and `ar1` are the CSNet paper's, of {PAPER_GENES} genes."
+        "realistic",
+        description=f"What to simulate. `ma1` and `ar1` are the CSNet paper's designs, of {PAPER_GENES} "
+        "genes.",
     )
 
 
 class RealisticOptions(Options):
     """The realistic design"""
 
-    modules: int = Field(5, ge=0, le=10_000, description="In each type. 0 gives no true edges.")
-    reads: float = Field(30e6, ge=1, le=1e12, description="In a sample's whole transcriptome.")
-    depth_spread: float = Field(0, ge=0, le=2, description="Of log depth between samples.")
-    batches: int = Field(1, ge=1, le=1000, description="Each multiplies a gene by its own factor.")
-    batch_spread: float = Field(0.3, ge=0, le=2, description="Of the log of those factors.")
+    modules: int = Field(
+        5,
+        ge=0,
+        le=10_000,
+        description="The number of modules in each cell type. 0 gives no true edges.",
+    )
+    reads: float = Field(
+        30e6,
+        ge=1,
+        le=1e12,
+        description="The number of reads in a sample, over the whole transcriptome.",
+    )
+    depth_spread: float = Field(
+        0, ge=0, le=2, description="The standard deviation of log sequencing depth between samples."
+    )
+    batches: int = Field(
+        1,
+        ge=1,
+        le=1000,
+        description="The number of batches. Each multiplies every gene by a factor of its own.",
+    )
+    batch_spread: float = Field(
+        0.3, ge=0, le=2, description="The standard deviation of the log of the batch factors."
+    )
     two_groups: bool = Field(False, description="Make every other sample a case.")
     group_shift: float = Field(
         0.3, ge=0, le=0.9, description="The share of the first type that cases lose."
     )
-    lost_modules: int = Field(1, ge=0, description="The first type's modules that cases lack.")
+    lost_modules: int = Field(
+        1, ge=0, description="The number of the first cell type's modules that cases lack."
+    )
     heavy_tails: bool = Field(False, description="Make 5% of the noise three times as wide.")
-    outlier_samples: int = Field(0, ge=0, description="Samples with far more noise in all genes.")
-    pure_samples: int = Field(0, ge=0, description="Samples of one cell type.")
+    outlier_samples: int = Field(
+        0, ge=0, description="The number of samples with far more noise in all genes."
+    )
+    pure_samples: int = Field(
+        0, ge=0, description="The number of samples that hold only one cell type."
+    )
 
 
 class SimulateNetworkCommand(DesignOptions, RealisticOptions, SimulateCohortCommand):

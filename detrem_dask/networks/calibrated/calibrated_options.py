@@ -10,7 +10,9 @@ from detrem_dask.registry import Method
 class CalibratedOptions(Options):
     """The calibrated estimator"""
 
-    fdr: float = Field(0.05, gt=0, le=0.5, description="The share of edges that may be false.")
+    fdr: float = Field(
+        0.05, gt=0, le=0.5, description="The false discovery rate at which to call edges."
+    )
     keep_proportions: bool = Field(
         False, description="Do not refit proportions in which the genes show errors."
     )

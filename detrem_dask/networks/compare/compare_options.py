@@ -15,11 +15,15 @@ class ContrastOptions(Options):
 
     group_key: str = Field(description="The sample sheet's column that names the groups.")
     contrast: Names = Field(
-        None, description="Two of its values, baseline first. Needed if it has more than two."
+        None,
+        description="The two groups to compare, baseline first. It is needed if there are more "
+        "than two.",
     )
     gene_set: Source = Field(None, description="A list of genes to test as a whole.")
-    permutations: int = Field(999, ge=19, le=9999, description="For the gene set's test.")
-    seed: int = Field(0, ge=0, description="Of the permutations.")
+    permutations: int = Field(
+        999, ge=19, le=9999, description="The number of permutations in the gene set's test."
+    )
+    seed: int = Field(0, ge=0, description="The random seed for the permutations.")
 
     @model_validator(mode="after")
     def _two_groups(self) -> Self:

@@ -21,13 +21,29 @@ class ThresholdOptions(Options):
     """Thresholding, for csnet and bulk"""
 
     threshold: float | None = Field(
-        None, ge=0, le=1, description="A fixed λ, with no search. 0 gives the dense estimate."
+        None,
+        ge=0,
+        le=1,
+        description="Threshold the correlations at this λ instead of choosing it by "
+        "cross-validation. 0 keeps every pair.",
     )
-    splits: int = Field(1, ge=1, le=100, description="Random splits to average the search over.")
-    split: Source = Field(None, description="A table that puts each sample in one of two halves.")
-    validation_bulk: Sources = Field((), description="A second cohort to search against.")
-    validation_proportions: Source = Field(None, description="That cohort's proportions.")
-    seed: int = Field(0, ge=0, description="Of the random splits.")
+    splits: int = Field(
+        1,
+        ge=1,
+        le=100,
+        description="The number of random splits of the samples over which to choose λ.",
+    )
+    split: Source = Field(
+        None,
+        description="Choose λ on these two halves: a table that puts each sample in one of them.",
+    )
+    validation_bulk: Sources = Field(
+        (), description="Choose λ against this second cohort, instead of splitting the samples."
+    )
+    validation_proportions: Source = Field(
+        None, description="The proportions of --validation-bulk."
+    )
+    seed: int = Field(0, ge=0, description="The random seed for splitting the samples.")
 
     @model_validator(mode="after")
     def _one_way_to_search(self) -> Self:
@@ -48,9 +64,13 @@ class ThresholdOptions(Options):
 class CSNetOptions(ThresholdOptions):
     """CSNet"""
 
-    regression: Literal["wls", "ols"] = Field("wls", description="Weighted or ordinary.")
+    regression: Literal["wls", "ols"] = Field(
+        "wls", description="Fit by weighted (wls) or ordinary (ols) least squares."
+    )
     out_of_range: Literal["significant", "zero", "clip"] = Field(
-        "significant", description="What becomes of an estimate outside [-1, 1]."
+        "significant",
+        description="What to do with a correlation estimated outside [-1, 1]: clip it only if it "
+        "is significant, set it to zero as R does, or always clip it.",
     )
 
 

@@ -25,7 +25,12 @@ class ProfileNetworkOptions(Options):
     """Network"""
 
     genes: Source = like(GeneOptions, "genes")
-    min_cells: int = Field(1, ge=1, description="The fewest cells that make a subject's profile.")
+    min_cells: int = Field(
+        1,
+        ge=1,
+        description="Use a subject's profile of a cell type only if it has at least this many "
+        "cells.",
+    )
     threshold: float | None = like(ThresholdOptions, "threshold")
     splits: int = like(ThresholdOptions, "splits")
     seed: int = like(ThresholdOptions, "seed")

@@ -12,18 +12,28 @@ from detrem_dask.options import Names, Options, Source
 class EdgeQuery(Options):
     """Choosing edges"""
 
-    cell_types: Names = Field(None, description="Only these types' edges.")
-    genes: Source = Field(None, description="A gene list: only the edges among its genes.")
-    neighbours: Names = Field(None, description="Only the edges that touch these genes.")
-    specific: bool = Field(False, description="Only pairs that are an edge in just one type.")
-    min_correlation: float = Field(0, ge=0, le=1, description="The least absolute correlation.")
-    top: int | None = Field(None, ge=1, description="Only the N strongest edges, strongest first.")
+    cell_types: Names = Field(None, description="Keep only the edges of these cell types.")
+    genes: Source = Field(None, description="Keep only the edges between genes of this list.")
+    neighbours: Names = Field(
+        None, description="Keep only the edges that touch one of these genes."
+    )
+    specific: bool = Field(
+        False, description="Keep only the pairs that are an edge in exactly one cell type."
+    )
+    min_correlation: float = Field(
+        0, ge=0, le=1, description="Keep only the edges with at least this absolute correlation."
+    )
+    top: int | None = Field(
+        None, ge=1, description="Keep only this many of the strongest edges, strongest first."
+    )
 
 
 class EdgeFile(Options):
     """Output"""
 
-    out: Source = Field(description="A .tsv, .tsv.gz, .parquet or .graphml file.")
+    out: Source = Field(
+        description="The file to write, ending in .tsv, .tsv.gz, .parquet or .graphml."
+    )
     overwrite: bool = Field(False, description="Replace the file if it exists.")
 
     @model_validator(mode="after")

@@ -15,11 +15,11 @@ class MatrixOptions(Options):
     """Matrices"""
 
     genes: Source = Field(description=f"A list of at most {MOST_GENES:,} genes.")
-    cell_types: Names = Field(None, description="Only these types' matrices.")
+    cell_types: Names = Field(None, description="Take only these cell types' matrices.")
     semidefinite: bool = Field(
         False, description="Give the nearest positive semi-definite correlation matrices."
     )
-    out: Source = Field(description="A .tsv file.")
+    out: Source = Field(description="The file to write, ending in .tsv.")
     overwrite: bool = Field(False, description="Replace the file if it exists.")
 
     @model_validator(mode="after")

@@ -33,7 +33,12 @@ class PerturbationOptions(Options):
         description="Concentrations of Dirichlet draws (less is noisier), or `none`.",
     )
     permuted: bool = Field(True, description="Shuffle the proportions among samples, as a control.")
-    replicates: int = Field(10, ge=1, le=1000, description="Networks for each of these scenarios.")
+    replicates: int = Field(
+        10,
+        ge=1,
+        le=1000,
+        description="The number of networks to fit for each kind of perturbation.",
+    )
     seed: int = Field(0, ge=0, description="The seed of the perturbations, and of any splits.")
 
 
