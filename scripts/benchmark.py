@@ -11,7 +11,7 @@ import logging
 import platform
 from pathlib import Path
 
-from benchmarks import deconvolution, features, networks
+from benchmarks import deconvolution, defaults, features, networks
 from benchmarks.bench import Bench
 
 from detrem_dask import __version__
@@ -22,8 +22,9 @@ SECTIONS = {
     "network": networks.against_the_floor,
     "queries": features.queries,
     "shapes": networks.other_shapes,
-    "workers": networks.worker_scaling,
-    "memory": networks.bounded_memory,
+    "tissue": defaults.against_wgcna,
+    "workers": defaults.worker_scaling,
+    "tenfold": defaults.tenfold,
     "start": features.starting,
     "features": features.every_feature,
 }
@@ -37,6 +38,7 @@ def main() -> None:
     parser.add_argument("--work", type=Path, required=True, help="A folder with 15 GB free.")
     parser.add_argument("--genes", type=int, default=20_000, help="Of the usual cohort.")
     parser.add_argument("--seed", type=int, default=0, help="Of the simulated inputs.")
+    parser.add_argument("--data", type=Path, help="A real cohort.tsv.gz and reference.h5ad.")
     options = parser.parse_args()
     if unknown := set(options.sections) - set(SECTIONS):
         parser.error(f"no such section: {', '.join(unknown)}")
@@ -45,7 +47,7 @@ def main() -> None:
         f"detrem-dask {__version__}, Python {platform.python_version()}, {platform.machine()}, "
         f"{available_cores()} cores, {size(available_memory())}"
     )
-    bench = Bench(options.work.resolve(), options.genes, options.seed)
+    bench = Bench(options.work.resolve(), options.genes, options.seed, options.data)
     for name in options.sections or SECTIONS:
         print(f"\n## {name}\n", flush=True)
         SECTIONS[name](bench)

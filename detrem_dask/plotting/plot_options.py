@@ -34,7 +34,7 @@ class FigureOptions(Options):
     kind: Literal["auto", "composition", "groups", "truth", "fit", "bias", "search", "heatmap"] = (
         Field(
             "auto",
-            description="The figure to draw. `auto` chooses it from --genes, --truth or --group, in "
+            description="The figure. `auto` chooses it from --genes, --truth or --group, in "
             "that order.",
         )
     )

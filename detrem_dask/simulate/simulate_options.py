@@ -107,7 +107,8 @@ class DesignOptions(Options):
 
     design: Literal["realistic", "ma1", "ar1"] = Field(
         "realistic",
-        description=f"What to simulate. `ma1` and `ar1` are the CSNet paper's designs, of {PAPER_GENES} "
+        description=f"What to simulate. `ma1` and `ar1` are the CSNet paper's "
+        f"designs, of {PAPER_GENES} "
         "genes.",
     )
 

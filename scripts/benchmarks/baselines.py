@@ -45,6 +45,14 @@ PROGRAMS = {
     + "library(SingleCellExperiment)\n"
     + "nuclei <- SingleCellExperiment(list(counts = counts), colData = cells)"
     + _DECONVOLVE.format(function="music_prop", bulk="bulk"),
+    # One bulk network, of the genes that ours has, at the package's defaults but for the power
+    "WGCNA": _READ_COHORT
+    + """
+genes <- log2(t(bulk[readLines(files[2]), ]) / colSums(bulk) * 1e6 + 1)
+allowWGCNAThreads()
+fitting <- system.time(blockwiseModules(genes, power = 6))[["elapsed"]]
+cat("\\n", fitting, 0)
+""",
     "CSNet": _READ_COHORT
     + """
 proportions <- as.matrix(data.table::fread(files[2]), rownames = 1)

@@ -67,6 +67,7 @@ class Bench:
     work: Path
     genes: int
     seed: int
+    data: Path | None
 
     def study(self, samples: int = 1000, genes: int | None = None, types: int = 7) -> Study:
         genes = genes or self.genes

@@ -1,16 +1,16 @@
-"""Networks against the product floor and R, on several workers, and in bounded memory."""
+"""Networks against the product floor and R."""
 
 from typing import Any
 
 import detrem_dask
 from benchmarks import baselines
 from benchmarks.bench import Bench, Cost, Study, command, header, ratio, row
-from detrem_dask.engine.resources import available_cores, size
+from benchmarks.defaults import network_and_modules
+from detrem_dask.engine.resources import size
 from detrem_dask.networks.csnet.csnet_math import product_count
 from detrem_dask.numerics.moments import Regression
 
 WLS, OLS = ({"method": "csnet", "regression": name} for name in ("wls", "ols"))
-CALIBRATED = {"method": "calibrated"}
 R_GENES = 200
 
 
@@ -18,9 +18,7 @@ def against_the_floor(bench: Bench) -> None:
     study = bench.study()
     _floor_header()
     weighted, _ = (_floor_row(bench, study, options) for options in (WLS, OLS))
-    cost = _network(bench, study, CALIBRATED, "calibrated")
-    share = f"{ratio(cost.seconds, weighted)} of `wls`"
-    row(study, "`calibrated`", cost.seconds, "", "", share, "", size(cost.peak))
+    _default_row(bench, study, weighted)
     small = bench.study(genes=R_GENES)
     if found := baselines.time_r("CSNet", small.table, small.inputs["proportions"]):
         scaled = found[1] * study.genes * (study.genes - 1) / (R_GENES * (R_GENES - 1))
@@ -34,40 +32,18 @@ def other_shapes(bench: Bench) -> None:
     """Fewer genes where a pair costs more, which only makes the fixed costs weigh more."""
     _floor_header()
     for study in (
-        bench.study(genes=bench.genes // 2, types=15),
+        bench.study(genes=bench.genes // 3, types=15),
         bench.study(samples=200),
-        bench.study(samples=5000, genes=bench.genes // 2),
+        bench.study(samples=4000, genes=bench.genes // 3, types=5),
     ):
-        for options in (WLS, OLS):
-            _floor_row(bench, study, options)
+        _default_row(bench, study, _floor_row(bench, study, WLS))
 
 
-def worker_scaling(bench: Bench) -> None:
-    """The model is a run of two genes, which has only the fixed costs, plus the floor."""
-    study, core_rate = bench.study(), baselines.product_rate() / available_cores()
-    header("Cohort", "Workers", "Fixed costs", "Model", "Measured", "Speed-up")
-    times = []
-    for count in (1, 2):
-        options = WLS | {"workers": count}
-        times.append(_network(bench, study, options).seconds)
-        two_genes = study.inputs | {"genes": study.gene_list(2)}
-        fixed = command("network", **two_genes, **options, out=bench.fresh()).seconds
-        model = fixed + _operations(study, "wls") / (count * core_rate)
-        row(study, count, fixed, model, times[-1], ratio(times[0], times[-1]))
-
-
-def bounded_memory(bench: Bench) -> None:
-    print("With `--workers 2 --memory-limit 750MB`.")
-    header("Cohort", "Method", "Peak, all processes", "Peak, largest process")
-    for study, options in (
-        (bench.study(), WLS),
-        (bench.study(), CALIBRATED),
-        (bench.study(genes=3 * bench.genes), OLS),
-        (bench.study(samples=10_000, genes=bench.genes // 5), WLS),
-        (bench.study(samples=10_000, genes=bench.genes // 5), CALIBRATED),
-    ):
-        cost = _network(bench, study, options | {"workers": 2, "memory_limit": "750MB"})
-        row(study, _name(options), size(cost.peak), size(cost.largest))
+def _default_row(bench: Bench, study: Study, weighted: float) -> None:
+    _network(bench, bench.study(genes=R_GENES), {"normalize": "median"})  # Compiles the kernels
+    cost = network_and_modules(bench.fresh("calibrated"), **study.inputs)
+    share = f"{ratio(cost.seconds, weighted)} of `wls`"
+    row(study, "`calibrated`, with `modules`", cost.seconds, "", "", share, "", size(cost.peak))
 
 
 def _name(options: dict[str, Any]) -> str:
@@ -95,8 +71,6 @@ def _floor_row(bench: Bench, study: Study, options: dict[str, Any]) -> float:
     rate = max(before, baselines.product_rate())
     floor = _operations(study, options["regression"]) / rate
     thresholds = detrem_dask.open_store(bench.work / "out" / "network.zarr").threshold.values
-    row(
-        *(study, _name(options), cost.seconds, round(rate / 1e9), floor),
-        *(ratio(cost.seconds, floor), (thresholds < 1).sum(), size(cost.peak)),
-    )
+    against = round(rate / 1e9), floor, ratio(cost.seconds, floor)
+    row(study, _name(options), cost.seconds, *against, (thresholds < 1).sum(), size(cost.peak))
     return cost.seconds
