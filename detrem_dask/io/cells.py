@@ -2,6 +2,7 @@
 
 import logging
 import re
+import unicodedata
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -13,7 +14,7 @@ from detrem_dask.io.matching import count_samples, locate_samples
 from detrem_dask.io.opening import DamageError
 from detrem_dask.io.reading_options import ReferenceOptions
 from detrem_dask.io.tables import numbers, roles, words
-from detrem_dask.io.tables.table import Table, require_unique
+from detrem_dask.io.tables.table import Table, require_spelt_alike, require_unique
 from detrem_dask.io.tables.table_forms import open_table
 from detrem_dask.limits import LIMITS
 from detrem_dask.options import flag
@@ -103,6 +104,7 @@ def group_cells(columns: Readers, options: ReferenceOptions, name: str) -> Group
             f"The column {options.cell_type_key!r} of {name} has {len(type_names):,} cell types, "
             f"and the limit is {LIMITS['cell types']}. {_candidates(columns)}"
         )
+    require_spelt_alike(type_names, f"The column {options.cell_type_key!r} of {name}")
     for label in sorted({"NA", "nan", "None"} & {*type_names, *subject_names}):
         logger.warning(f"{name}: {label!r} is read as a label. Empty it where it means none.")
     group = subject * len(type_names) + cell_type
@@ -113,6 +115,7 @@ def group_cells(columns: Readers, options: ReferenceOptions, name: str) -> Group
             f"{len(group):,} cells, so it names cells and not subjects. Give --subject-key the "
             f"column of donors, or 'none'. {_candidates(columns)}"
         )
+    require_spelt_alike(subject_names, f"The column {options.subject_key!r} of {name}")
     shape = (len(subject_names), len(type_names))
     cells = np.bincount(group, counts, shape[0] * shape[1]).reshape(shape).astype(np.float64)
     if counts is None and cells.max() == 1:
@@ -135,7 +138,7 @@ def _column(columns: Readers, option: str, options: ReferenceOptions, name: str)
         )
     codes, names = columns[found]()
     # Categories that differ only by stray spaces are one label by now, and an empty one is none.
-    merged, names = code(names)
+    merged, names = code([unicodedata.normalize("NFC", label) for label in names])
     return np.append(merged, -1)[codes], names
 
 
@@ -178,7 +181,7 @@ def _cell_counts(
             logger.info(f"{name}: {key!r} is the same throughout each group, so the rows are cells")
             return None
     mark = {"point": ".", "comma": ","}.get(options.decimal) or numbers.decimal_mark(
-        texts, name, ""
+        texts, name, ","
     )
     counts = np.array([*(numbers.parse(text, mark) for text in texts), None], np.float64)[codes]
     for row in np.flatnonzero(~(np.isfinite(counts) & (counts >= 0)))[:1]:

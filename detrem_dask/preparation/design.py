@@ -1,7 +1,6 @@
 """The samples that a network uses, with their proportions and their rows of the sample sheet."""
 
 import logging
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
@@ -142,16 +141,10 @@ def column(sheet: "pd.DataFrame", name: str, option: str) -> "pd.Series":
 
 
 def _spelt_alike(labels: "pd.Series", name: str) -> "pd.Series":
-    """A slip of the keyboard would otherwise make a batch, a donor or a group of its own."""
+    from detrem_dask.io.tables.table import require_spelt_alike
+
     labels = labels.str.normalize("NFC")
-    spellings: dict[str, str] = {}
-    for label in labels.unique():
-        plain = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
-        if spellings.setdefault(plain, label) != label:
-            raise InputError(
-                f"The sample sheet's {name!r} has both {spellings[plain]!r} and {label!r}. Spell "
-                "them alike, or more differently if they are not the same."
-            )
+    require_spelt_alike(labels.unique(), f"The sample sheet's {name!r}")
     return labels
 
 

@@ -53,7 +53,7 @@ def _typed(column: "pd.Series", kind: str | None, used: np.ndarray) -> "pd.Serie
     # A few words such as "90+" would turn a column of ages into dozens of categories.
     cells = column.fillna("").tolist()
     is_text = np.array(list(map(numbers.is_text, cells)))
-    mark = numbers.decimal_mark(filter(numbers.is_number, cells), "The sample sheet", "")
+    mark = numbers.decimal_mark(filter(numbers.is_number, cells), "The sample sheet", ",")
     values = np.array([numbers.parse(numbers.without_percent(c), mark) for c in cells], float)
     has_strays = 0 < 2 * is_text.sum() < is_given.sum()
     if not kind and not (has_strays and _is_a_measure(name, values[np.isfinite(values)])):

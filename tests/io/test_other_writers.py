@@ -158,3 +158,10 @@ def test_a_value_that_a_spreadsheet_took_for_a_date_is_refused(tmp_path):
     rows = [["gene", "a", "b"], ["A", 3, 700], ["B", datetime.date(2024, 5, 1), 1.7], ["C", 4, 5]]
     with pytest.raises(InputError, match="'B' in column 'a' is '2024-05-01'"):
         bulk_rows(tmp_path, workbook(tmp_path / "a.xlsx", rows))
+
+
+def test_text_among_a_workbooks_counts_may_have_grouped_thousands(tmp_path):
+    path = workbook(tmp_path / "a.xlsx", [["gene", "a"], ["A", 700], ["B", "4.483"], ["C", 4]])
+    with pytest.raises(InputError, match="--decimal"):
+        bulk_rows(tmp_path, path)
+    assert bulk_rows(tmp_path, path, decimal="comma")[1]["B"] == [4483]

@@ -252,3 +252,23 @@ def test_a_table_of_cells_may_hold_their_types(saved, form):
     found = read_reference(saved(table, index=True), ReferenceOptions())
     assert (found.kind, found.cell_types, found.cells.tolist()) == ("cells", ["T", "B"], [[3, 3]])
     np.testing.assert_array_equal(found.squares[0, 1], (COUNTS.iloc[:, 1:6:2] ** 2).sum(axis=1))
+
+
+def test_a_table_without_its_genes_or_with_units_is_refused(read):
+    with pytest.raises(InputError, match="no column of genes: 'tube0'"):
+        read(COUNTS)
+    with pytest.raises(InputError, match="column 'tube3' is '0 reads'"):
+        read(COUNTS.assign(tube3=COUNTS.tube3.map("{} reads".format)).reset_index())
+
+
+def test_sizes_may_come_before_their_types(tmp_path):
+    path = write(tmp_path / "sizes.tsv", "size|cell_type\n2.5|neuron\n1|glia\n")
+    assert sheets.read_cell_sizes(path, OPTIONS, ["glia", "neuron"]) == {"neuron": 2.5, "glia": 1}
+
+
+def test_a_slip_in_a_cells_label_makes_no_type():
+    cells = pd.DataFrame({"cell_type": ["Müller", "Mu\u0308ller"] * 6, "subject": "s"}, SAMPLES)
+    assert read_reference(COUNTS, ReferenceOptions(cells=cells)).cell_types == ["Müller"]
+    cells.iloc[0, 0] = "müller"
+    with pytest.raises(InputError, match="both 'müller' and 'Müller'"):
+        read_reference(COUNTS, ReferenceOptions(cells=cells))

@@ -74,6 +74,7 @@ class ExpressionTable:
             return self
         values = next(table.blocks(Columns([self.key], self.values))).values
         values = values[:: values.size // max(_JUDGED_VALUES, 200 * len(names)) + 1]
+        values = np.where(np.isfinite(values), values, 0)
         found = dict.fromkeys(_named_summaries(values, names, is_suspect), "sums up the samples")
         rest = np.setdiff1d(np.arange(len(names)), list(found))
         found |= {rest[c]: why for c, why in not_samples(values[:, rest], is_suspect[rest]).items()}
@@ -153,7 +154,15 @@ def _key(table: Table, labels: list[int]) -> int:
         columns = list(zip((h for h, _ in columns), table.read_texts(labels), strict=True))
     names = [heading for heading, _ in columns]
     chosen = table.options.gene_key or words.find_name(table.options.sample_key or "?", names)
-    return labels[roles.find_key(columns, roles.GENES, table.name, chosen)]
+    key = roles.find_key(columns, roles.GENES, table.name, chosen)
+    heading, cells = columns[key]
+    are_values = roles.is_measure(cells) or (cells.count("0") > 1 and all(map(str.isdigit, cells)))
+    if are_values and heading and len(cells) >= 20 and not words.ANY_LABEL.fullmatch(heading):
+        raise InputError(
+            f"{table.name} has no column of genes: {heading!r} holds {some(cells, 3)}. Save it "
+            "with its row names."
+        )
+    return labels[key]
 
 
 def _is_no_label(heading: str, is_tools: bool) -> bool:

@@ -106,6 +106,8 @@ class _Shape:
         row = self.rows[index]
         if not row[0] or _is_heading(row[0]) or self._has_text(row):
             return True
+        if self.used > 1 and not self.numeric and is_text(row[0]):  # Numbers, then their labels
+            return bool(self.data) and all(is_number(below[0]) for below in self.data)
         names = _trim(row)[1:]
         return len(names) > 2 and (
             _counts_up(names) or any(re.fullmatch(r"0\d+", name) for name in names)

@@ -11,6 +11,7 @@ _MISSING = re.compile(
 )
 _INFINITE = re.compile(r"[+-]?inf(inity)?", re.IGNORECASE)
 _TWO_WAYS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}", re.ASCII)
+_WITH_A_UNIT = re.compile(r"[€$£] ?[\d.,]+|[\d.,]+( ?[€$£]| [^\W\d_]{1,6})")
 _GAPS = " \u00a0\u202f'’"
 # By chance, no real table has this many three-decimal values and no others.
 _MANY = 20
@@ -41,6 +42,10 @@ def is_text(cell: str) -> bool:
     return not is_number(cell) and not is_missing(cell)
 
 
+def has_a_unit(cell: str) -> bool:
+    return _WITH_A_UNIT.fullmatch(cell) is not None
+
+
 def without_percent(cell: str) -> str:
     return cell.removesuffix("%").rstrip()
 
@@ -55,7 +60,7 @@ def parse(cell: str, mark: str) -> float | None:
 
 
 def decimal_mark(cells: Iterable[str], name: str, delimiter: str) -> str:
-    """The mark that the first telling cell shows."""
+    """The mark that the first telling cell shows. A workbook's text has no `delimiter`."""
     two_ways: dict[str, str] = {}
     count, has_whole_numbers, has_long_numbers = 0, False, False
     for cell in map(without_percent, cells):
@@ -69,7 +74,7 @@ def decimal_mark(cells: Iterable[str], name: str, delimiter: str) -> str:
             return marks[0]
     # Where the comma is the decimal mark, a spreadsheet writes the count 1234 as 1.234.
     may_be_counts = has_whole_numbers and not has_long_numbers
-    doubts_points = may_be_counts and (delimiter == ";" or count >= _MANY)
+    doubts_points = may_be_counts and (delimiter in (";", "") or count >= _MANY)
     if example := two_ways.get(",") or (doubts_points and two_ways.get(".")):
         raise InputError(
             f"{name} has numbers such as {example!r}, whose mark may be a decimal mark or may "

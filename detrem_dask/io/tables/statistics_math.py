@@ -14,7 +14,6 @@ _OTHER_SCALE = 30  # No depth of sequencing differs this much within a cohort.
 def not_samples(values: np.ndarray, is_suspect: np.ndarray) -> dict[int, str]:
     """Those of the suspect columns of `values` (gene, column) that are no sample, each with why."""
     found: dict[int, str] = {}
-    values = np.where(np.isfinite(values), values, 0)
     for reason, test in (
         ("has one value throughout", _are_constant),
         ("does not vary over the genes as the samples do", _are_alien),

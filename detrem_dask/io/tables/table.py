@@ -1,6 +1,7 @@
 """The one table reader: named columns of labels and numbers, whatever the form of the file."""
 
 import logging
+import unicodedata
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -179,7 +180,7 @@ class Table(ABC):
     def settle_mark(self, columns: Columns) -> str:
         if self.mark is None:
             cells = (cells[column] for _, cells in self.rows() for column in columns.values)
-            written = (cell for cell in cells if isinstance(cell, str))
+            written = (as_text(c) for c in cells if isinstance(c, str) or c.is_integer())
             self.mark = numbers.decimal_mark(written, self.name, self.delimiter)
             if self.mark == ",":
                 logger.info(f"{self.name} has decimal commas")
@@ -239,6 +240,18 @@ def require_unique(labels: Sequence[str], what: str, name: str) -> None:
         )
 
 
+def require_spelt_alike(labels: Iterable[str], where: str) -> None:
+    """A slip of the keyboard would otherwise make a type, a donor or a batch of its own."""
+    spellings: dict[str, str] = {}
+    for label in labels:
+        plain = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
+        if spellings.setdefault(plain, label) != label:
+            raise InputError(
+                f"{where} has both {spellings[plain]!r} and {label!r}. Spell them alike, or more "
+                "differently if they are not the same."
+            )
+
+
 def _holds_data(cells: Sequence[Cell]) -> bool:
     """Whether a row is neither blank nor a comment."""
     if any(cell != "" for cell in cells[1:]):
@@ -251,4 +264,6 @@ def _is_a_title(row: list[str]) -> bool:
 
 
 def _is_mostly_text(cells: list[str]) -> bool:
-    return 4 * sum(map(numbers.is_text, cells)) > 3 * len(cells)
+    """Numbers with a unit are not: they are refused, rather than left out."""
+    texts = sum(numbers.is_text(cell) and not numbers.has_a_unit(cell) for cell in cells)
+    return 4 * texts > 3 * len(cells)
