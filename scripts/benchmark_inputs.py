@@ -2,9 +2,11 @@
 
     python scripts/benchmark_inputs.py reference --out DIR [--nuclei 500000] [--layout csr|csc]
     python scripts/benchmark_inputs.py table --out DIR [--genes 60000] [--samples 10000]
+    python scripts/benchmark_inputs.py seurat --out DIR --nuclei 100000
 
 Each writes a synthetic input into DIR, runs the command on it in a process of its own, checks the
-result's total, and removes the files. The defaults need about 9 GB of disk.
+result's total, and removes the files. The defaults need about 9 GB of disk. `seurat` needs R with
+SeuratObject.
 """
 
 import argparse
@@ -34,6 +36,19 @@ from detrem_dask.io.reference_counts import read_reference
 NON_ZEROS = 2000  # A nucleus
 SUBJECTS, TYPES = 24, 8
 BLOCK_VALUES = 1 << 22
+
+# From the arrays that `write_seurat` leaves. The quickest compression spares minutes of writing.
+SEURAT = """
+library(Matrix); library(SeuratObject)
+cells <- read.csv("cells.csv", row.names = 1); p <- readBin("indptr", 0L, nrow(cells) + 1)
+counts <- new("dgCMatrix", p = p, i = readBin("indices", 0L, max(p)),
+  x = as.double(readBin("data", 0L, max(p))), Dim = c(30000L, nrow(cells)),
+  Dimnames = list(paste0("g", 1:30000), rownames(cells)))
+x <- CreateSeuratObject(counts, meta.data = cells)
+counts@x <- log1p(counts@x)
+x <- SetAssayData(x, "data", assay = "RNA", new.data = counts)
+saveRDS(x, file <- gzfile("nuclei.rds", "wb", compression = 1)); close(file)
+"""
 
 
 def write_reference(path: Path, nuclei: int, genes: int, layout: str) -> float:
@@ -73,6 +88,19 @@ def write_reference(path: Path, nuclei: int, genes: int, layout: str) -> float:
     return total
 
 
+def write_seurat(path: Path, nuclei: int) -> float:
+    """Have R write a Seurat object with counts and their logarithms, and return the total."""
+    total = write_reference(source := path.with_suffix(".h5ad"), nuclei, 30_000, "csr")
+    with h5py.File(source) as file:
+        anndata.io.read_elem(file["obs"]).to_csv(path.with_name("cells.csv"))
+        for part in ("indptr", "indices", "data"):
+            file["X"][part][:].astype(np.int32).tofile(path.with_name(part))
+    source.unlink()
+    path.with_name("write.R").write_text(SEURAT)
+    subprocess.run(["Rscript", "write.R"], cwd=path.parent, check=True)
+    return total
+
+
 def write_table(path: Path, genes: int, samples: int) -> float:
     """Write counts whose rows repeat a hundred random ones, and return their total."""
     generator = np.random.default_rng(0)
@@ -91,10 +119,8 @@ def apart(function: Callable[..., float], *arguments: Any) -> float:
         return pool.submit(function, *arguments).result()
 
 
-def run(command: str, source: Path, variable: str, total: float) -> None:
-    out = source.with_name("result.zarr")
+def measure(name: str, source: Path, arguments: list[Any]) -> None:
     start = time.perf_counter()
-    arguments = [sys.executable, "-m", "detrem_dask", command, source, "--out", out]
     with tempfile.TemporaryFile() as log:
         child = subprocess.Popen(arguments, stdout=log, stderr=log)
         _, status, usage = os.wait4(child.pid, 0)
@@ -102,9 +128,14 @@ def run(command: str, source: Path, variable: str, total: float) -> None:
             log.seek(0)
             sys.exit(log.read().decode())
     print(
-        f"{command}: {source.stat().st_size / 1e9:.2f} GB in {time.perf_counter() - start:.1f} s "
+        f"{name}: {source.stat().st_size / 1e9:.2f} GB in {time.perf_counter() - start:.1f} s "
         f"({usage.ru_utime + usage.ru_stime:.1f} s of CPU), peak {usage.ru_maxrss * 1024e-9:.2f} GB"
     )
+
+
+def run(command: str, source: Path, variable: str, total: float) -> None:
+    out = source.with_name("result.zarr")
+    measure(command, source, [sys.executable, "-m", "detrem_dask", command, source, "--out", out])
     if (found := float(xr.open_zarr(out, consolidated=False)[variable].sum())) != total:
         sys.exit(f"The result sums to {found}, and the input to {total}.")
 
@@ -156,7 +187,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("input", choices=["reference", "table"])
+    parser.add_argument("input", choices=["reference", "table", "seurat"])
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--nuclei", type=int, default=500_000)
     parser.add_argument("--layout", choices=["csr", "csc"], default="csr")
@@ -171,6 +202,10 @@ def main() -> None:
             run("ingest", path, "expression", total)
             if path.stat().st_size < 4e8:  # Arrow holds it whole.
                 against_parsing(path)
+        elif options.input == "seurat":
+            path = Path(folder, "nuclei.rds")
+            run("reference", path, "total", apart(write_seurat, path, options.nuclei))
+            measure("readRDS", path, ["Rscript", "-e", "x <- readRDS(commandArgs(TRUE))", path])
         else:
             path = Path(folder, "nuclei.h5ad")
             total = apart(write_reference, path, options.nuclei, 30_000, options.layout)

@@ -1,6 +1,8 @@
 """The command line: exit statuses, logging and signals."""
 
+import atexit
 import contextlib
+import gc
 import logging
 import shlex
 import signal
@@ -22,6 +24,11 @@ class _Stopped(KeyboardInterrupt):
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0 for success, 2 for bad input, 1 for a failure, and 128 + N after signal N."""
+    if argv is None:
+        # Imports make objects that live to the end. Searching them for cycles, again and again and
+        # then at exit, is a tenth of a short command's time.
+        gc.set_threshold(5000, 10, 1000)
+        atexit.register(gc.freeze)
     arguments = list(sys.argv[1:] if argv is None else argv)
     command, values = parse_arguments(arguments)
     with logging_to_stderr(), _stopping_on_signals():

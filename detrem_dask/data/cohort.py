@@ -74,6 +74,7 @@ def begin_cohort(
     content: str,
     is_integer: bool,
     samples_in: str = "rows",
+    dtype: str = "float64",
     gene_totals: np.ndarray | None = None,
     sample_totals: np.ndarray | None = None,
 ) -> None:
@@ -82,7 +83,11 @@ def begin_cohort(
         labels={"sample": samples, **gene_labels(genes)},
         variables={
             "expression": Variable(
-                ("sample", "gene"), "Expression on a linear scale", chunks=CHUNKS, compressed=False
+                ("sample", "gene"),
+                "Expression on a linear scale",
+                dtype,
+                chunks=CHUNKS,
+                compressed=False,
             ),
             "gene_total": Variable(("gene",), "Sum over samples", values=gene_totals),
             "sample_total": Variable(("sample",), "Sum over genes", values=sample_totals),

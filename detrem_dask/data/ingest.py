@@ -22,7 +22,7 @@ def load_cohort(job: Job, sources: Sequence[Any], options: BulkOptions) -> Cohor
     if store := own_store(sources, "cohort"):
         return _described(store)
     store = job.workspace.intermediate(cohort_recipe(sources, options))
-    return ingest_into(job, store, sources, options)
+    return ingest_into(job, store, sources, options, is_scratch=True)
 
 
 def turn_if_transposed(
@@ -57,7 +57,10 @@ def cohort_recipe(sources: Sequence[Any], options: BulkOptions) -> Recipe:
     return Recipe.of("cohort", options, BulkOptions, **inputs)
 
 
-def ingest_into(job: Job, store: Store, sources: Sequence[Any], options: BulkOptions) -> Cohort:
+def ingest_into(
+    job: Job, store: Store, sources: Sequence[Any], options: BulkOptions, is_scratch: bool = False
+) -> Cohort:
+    """A copy that only the job reads is float32 if that is exact, as it is for counts."""
     if job.runner.is_whole(store):
         return _described(store)
     from detrem_dask.io.bulk import open_bulk
@@ -78,6 +81,7 @@ def ingest_into(job: Job, store: Store, sources: Sequence[Any], options: BulkOpt
             content=of_values(unnamed.fingerprint, bulk.samples),
             is_integer=bool(bulk.is_integer),
             samples_in=bulk.samples_in,
+            dtype=bulk.dtype if is_scratch else "float64",
             gene_totals=bulk.gene_totals,
             sample_totals=bulk.sample_totals,
         )

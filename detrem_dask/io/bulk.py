@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from detrem_dask.errors import InputError, some
-from detrem_dask.io.bulk_parts import Part, read_part
+from detrem_dask.io.bulk_parts import EXACT_COUNTS, Part, read_part
 from detrem_dask.io.gene_labels import GeneIndex, index_genes
 from detrem_dask.io.reading_options import BulkOptions
 from detrem_dask.io.shelf import Shelved, open_shelf
@@ -36,13 +36,14 @@ class Bulk:
     gene_totals: np.ndarray
     sample_totals: np.ndarray
     is_integer: bool
+    dtype: str  # The narrowest float that holds every value exactly
     pieces: list[
         tuple[Shelved, np.ndarray, int]
     ]  # With each row's gene or −1, and its first sample
 
     def read_genes(self, start: int, stop: int) -> np.ndarray:
         """Values (sample, gene)."""
-        values = np.zeros((len(self.samples), min(stop, len(self.genes)) - start))
+        values = np.zeros((len(self.samples), min(stop, len(self.genes)) - start), self.dtype)
         for piece, places, first in self.pieces:
             if not len(rows := np.flatnonzero((places >= start) & (places < stop))):
                 continue
@@ -51,7 +52,7 @@ class Bulk:
             if (np.diff(rows) == 1).all() and (np.diff(genes) == 1).all():
                 target[:, genes[0] : genes[-1] + 1] += block[rows[0] : rows[-1] + 1].T
             else:
-                np.add.at(target.T, genes, block[rows].astype(np.float64))
+                np.add.at(target.T, genes, block[rows].astype(self.dtype))
         return values
 
 
@@ -67,12 +68,13 @@ def open_bulk(
         first = read_part(sources[0], options, keep, memory)
         index = index_genes(first.genes, first.gene_columns, options, first.name)
         gene_totals = np.zeros(len(index.genes))
-        names, totals, pieces, start, is_integer = [], [], [], 0, True
+        names, totals, pieces, start, is_integer, largest = [], [], [], 0, True, 0.0
         for number, source in enumerate(sources):
             part = read_part(source, options, keep, memory) if number else first
             places = _places_in(index, first, part, options)
             gene_totals += np.bincount(places + 1, part.gene_totals, len(gene_totals) + 1)[1:]
             pieces += [(piece, places[rows], start + column) for piece, rows, column in part.pieces]
+            largest = max(largest, part.largest * np.bincount(places + 1)[1:].max())
             names.append(part.samples)
             totals.append(part.sample_totals)
             start, is_integer = start + len(part.samples), is_integer and part.is_integer
@@ -81,8 +83,16 @@ def open_bulk(
         require_unique(samples, "sample", name)
         check_limit("samples", len(samples), name)
         sample_totals = np.concatenate(totals)
+        dtype = "float32" if is_integer and largest <= EXACT_COUNTS else "float64"
         yield Bulk(
-            index.genes, samples, first.samples_in, gene_totals, sample_totals, is_integer, pieces
+            index.genes,
+            samples,
+            first.samples_in,
+            gene_totals,
+            sample_totals,
+            is_integer,
+            dtype,
+            pieces,
         )
 
 

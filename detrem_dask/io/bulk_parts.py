@@ -22,6 +22,8 @@ from detrem_dask.limits import check_limit
 
 logger = logging.getLogger(__name__)
 
+EXACT_COUNTS = 2**24  # Up to here, float32 holds every whole number.
+
 
 class Part:
     def __init__(
@@ -33,7 +35,7 @@ class Part:
         self.samples: list[str] = []  # [""] for one sample that the file does not name
         self.samples_in = "columns"
         self.gene_totals, self.sample_totals = np.zeros(0), np.zeros(0)
-        self.is_integer = True
+        self.is_integer, self.largest = True, 0.0
         self.pieces: list[tuple[Shelved, slice, int]] = []  # With their rows and first column
         self._is_gene = np.zeros(0, bool)
         self.scale = scale.Evidence()
@@ -101,7 +103,8 @@ class Part:
         if not (is_gene := self._is_gene[rows]).all():
             values = np.where(is_gene[:, None], values, 0)
         least = -np.finfo(np.float64).max if self.options.assume_linear else 0
-        if not (values.min() >= least and np.isfinite(high := values.max())):
+        low, high = values.min(), values.max()
+        if not (low >= least and np.isfinite(high)):
             i, j = np.argwhere(~np.isfinite(values) | (values < least))[0]
             where = f"gene {self.genes[row + i]!r} in sample {self.samples[column + j]!r}"
             remedy = f"{self.remedy()} If the values really are linear, add --assume-linear."
@@ -115,6 +118,9 @@ class Part:
         if self.scale.wants_profiles(high) and column < scale.PROFILES:
             i, j = np.nonzero(values[:, : scale.PROFILES - column])
             self.scale.add(column + j, row + i, values[i, j])
+        self.largest = max(self.largest, float(high), -float(low))
+        if self.is_integer and self.largest <= EXACT_COUNTS:
+            values = values.astype(np.float32)
         self.pieces.append((self.keep(values), rows, column))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from detrem_dask.errors import InputError, some
 from detrem_dask.io.formats.matrix import Coded, Readers, code, decode
-from detrem_dask.io.matching import count_samples, locate_samples
+from detrem_dask.io.matching import locate_samples, sample_counter
 from detrem_dask.io.opening import DamageError
 from detrem_dask.io.reading_options import ReferenceOptions
 from detrem_dask.io.tables import numbers, roles, words
@@ -42,13 +42,13 @@ class CellTable:
 
     def count_among(self, labels: list[str]) -> int:
         keys = filter(roles.tells_rows_apart, self.texts.values())
-        return max((count_samples(labels, cells) for cells in keys), default=0)
+        return max(map(sample_counter(labels), keys), default=0)
 
     def columns_for(self, cells: list[str], name: str) -> Readers:
         """Its columns, in the order of a matrix's cells."""
         table = self.table
         require_unique(cells, "cell", name)
-        key = roles.key_column(table, roles.CELLS, partial(count_samples, cells), texts=self.texts)
+        key = roles.key_column(table, roles.CELLS, sample_counter(cells), texts=self.texts)
         require_unique(own := self.texts[key], "cell", self.name)
         rows = locate_samples(cells, own)
         found = int((rows >= 0).sum())

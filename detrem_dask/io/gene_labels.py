@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import repeat
 
 import numpy as np
 
@@ -49,7 +50,7 @@ def index_genes(
     _refuse_transcripts(unique, options, name)
     check_limit("genes", len(unique), name)
     place = dict(zip(unique, range(len(unique)), strict=True))
-    places = np.array([place.get(gene, -1) for gene in ids], np.intp)
+    places = np.fromiter(map(place.get, ids, repeat(-1)), np.intp, len(ids))
     if repeats := np.flatnonzero(np.bincount(places[places >= 0]) > 1).tolist():
         logger.info(f"{name}: summed the repeated genes {some(unique[g] for g in repeats)}")
     distinct, first = np.unique(places, return_index=True)

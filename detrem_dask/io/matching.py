@@ -22,6 +22,7 @@ _LEAST_SHARE = 0.2  # Of the smaller side's genes
 # Sides that match this nearly by their exact IDs share a naming, and the R packages use no more.
 _STRAYS = 0.001
 _IDS = "IDs"
+_COUNTED_LABELS = 50_000
 # What joins two names of a gene, as in 'ID|symbol', 'ID_symbol' and 'symbol (ID)'
 _JOINTS = ("|", "_", ":", ";", ",", "/", " ", "-")
 _R_RESERVED = frozenset({"NA", "NaN", "NULL", "Inf", "TRUE", "FALSE", "if", "in", "for", "next"})
@@ -141,8 +142,21 @@ def gene_counter(among: Genes) -> Callable[[list[str]], int]:
     return lambda labels: len(known.intersection(_loose_first_parts(labels)))
 
 
-def count_samples(wanted: list[str], among: list[str]) -> int:
-    return int((locate_samples(wanted, among) >= 0).sum())
+def sample_counter(known: list[str]) -> Callable[[list[str]], int]:
+    """Counts the labels that are like one of these, quickly enough for a million barcodes."""
+
+    def roughly(names: list[str]) -> set[str]:
+        if any(name.endswith("am") for name in names[:10]):
+            names = list(map(_without_alignment_path, names))
+        text = "\n" + "\n".join(names).casefold()
+        return set(re.sub(r"[^\w\n.]", ".", text).replace("\nx", "\n").split("\n")) - {""}
+
+    def count(labels: list[str]) -> int:
+        step = len(labels) // _COUNTED_LABELS + 1
+        return step * len(keys & roughly(labels[::step]))
+
+    keys = roughly(known)
+    return count
 
 
 def match_samples(

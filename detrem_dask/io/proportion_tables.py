@@ -2,13 +2,12 @@
 
 import logging
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from detrem_dask.errors import InputError, some
-from detrem_dask.io.matching import count_samples
+from detrem_dask.io.matching import sample_counter
 from detrem_dask.io.reading_options import TableOptions
 from detrem_dask.io.tables import numbers, roles, words
 from detrem_dask.io.tables.table import Columns, require_unique
@@ -34,6 +33,7 @@ def read_proportions(
     """`samples` are the cohort's, which show on which side the table has its own."""
     table = open_table(source, options)
     table.require_rows()
+    count = sample_counter(samples or [])
     labels = [
         column
         for place, column in enumerate(table.filled_columns())
@@ -47,9 +47,9 @@ def read_proportions(
         if column == labels[0]
         or words.ANY_LABEL.fullmatch(table.header[column])
         or any(map(numbers.is_text, own))
-        or (samples and len(set(own)) == len(own) == count_samples(samples, own) > 9)
+        or (samples and len(set(own)) == len(own) == count(own) > 9)
     }
-    key = roles.key_column(table, roles.SAMPLES, partial(count_samples, samples or []), cells)
+    key = roles.key_column(table, roles.SAMPLES, count, cells)
     roles.require_wide(table, key, cells[key])
     others = [c for c in table.filled_columns() if c > key or (c < key and table.header[c])]
     if texts := table.text_columns(others):
@@ -112,7 +112,7 @@ def _has_samples_in_columns(
     rows: list[str], columns: list[str], values: np.ndarray, samples: list[str] | None, corner: str
 ) -> bool:
     """The labels decide; failing those, the sums; failing those, the first cell."""
-    found = [count_samples(samples or [], side) for side in (rows, columns)]
+    found = list(map(sample_counter(samples or []), (rows, columns)))
     if found[0] != found[1]:
         return found[1] > found[0]
     if any(map(words.FIT_STATISTIC.fullmatch, rows + columns)):

@@ -4,14 +4,13 @@ import logging
 import math
 import re
 from collections.abc import Collection
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from detrem_dask.errors import InputError, some
-from detrem_dask.io.matching import count_samples, gene_counter, locate_samples
+from detrem_dask.io.matching import gene_counter, locate_samples, sample_counter
 from detrem_dask.io.reading_options import TableOptions
 from detrem_dask.io.tables import numbers, roles, words
 from detrem_dask.io.tables.table import Columns, Table, as_cell, as_label, require_unique
@@ -39,7 +38,7 @@ def read_sample_sheet(
     """Indexed by its column of `samples`. Columns of numbers are floats, and gaps are missing."""
     table = open_table(source, options, headed=True)
     table.require_rows()
-    key = roles.key_column(table, roles.SAMPLES, partial(count_samples, samples or []))
+    key = roles.key_column(table, roles.SAMPLES, sample_counter(samples or []))
     frame = _frame(table, key, {words.find_name(name, table.header) for name in text_columns})
     require_unique(list(frame.index), "sample", table.name)
     return frame
@@ -119,7 +118,7 @@ def _pair(
     table: Table, role: roles.Role, known: list[str] | None, heading: re.Pattern[str], what: str
 ) -> tuple[int, int]:
     """The column of labels, and the one other column or the one that `heading` names."""
-    key = roles.key_column(table, role, partial(count_samples, known or []))
+    key = roles.key_column(table, role, sample_counter(known or []))
     others = [column for column in table.filled_columns() if column != key]
     others = [c for c in others if heading.fullmatch(table.header[c])] or [
         column for column in others if column > key or table.header[column] or len(others) == 1

@@ -70,3 +70,19 @@ def test_without_scratch_a_cohort_is_summed_and_not_kept(monkeypatch):
         assert bulk.is_integer
         np.testing.assert_array_equal(bulk.sample_totals, STUDY.bulk.sum())
         np.testing.assert_array_equal(bulk.gene_totals, STUDY.bulk.sum(axis=1))
+
+
+@pytest.mark.parametrize(
+    ("values", "dtype"),
+    [
+        ([5, 7], "float32"),
+        ([2**24 - 1, 2], "float64"),
+        ([2**24 + 1, 0], "float64"),
+        ([50.1, 0], "float64"),
+    ],
+)
+def test_counts_are_narrowed_only_when_that_is_exact(tmp_path, values, dtype):
+    table = pd.DataFrame({"s": [*values, 1, 2]}, ["A", "A", "B", "C"])
+    with open_bulk((table,), BulkOptions(), tmp_path) as bulk:
+        assert (bulk.dtype, float(bulk.read_genes(0, 1)[0, 0])) == (dtype, sum(values))
+    assert detrem_dask.ingest(table).expression.dtype == np.float64

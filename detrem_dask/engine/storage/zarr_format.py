@@ -1,26 +1,31 @@
-"""The metadata of a store's arrays, as the Zarr library writes it."""
+"""The metadata of a store's arrays. Importing Zarr to write it would add 0.2 s to every command."""
 
+import json
 from typing import Any
-
-import numpy as np
-import zarr
-from zarr.codecs import Crc32cCodec, ZstdCodec
-from zarr.storage import MemoryStore
 
 from detrem_dask.engine.storage.chunks import ZSTD_LEVEL, Grid
 
 
 def array_metadata(grid: Grid) -> bytes:
-    written: dict[str, Any] = {}
-    zarr.create_array(
-        MemoryStore(written),
-        shape=grid.shape,
-        chunks=grid.chunks,
-        dtype=str if grid.dtype == object else grid.dtype,
-        fill_value=np.nan if grid.dtype.kind == "f" else None,
-        compressors=[*[ZstdCodec(level=ZSTD_LEVEL)] * grid.compressed, Crc32cCodec()],
-        dimension_names=grid.dims,
-        attributes={"long_name": grid.description},
-        zarr_format=3,
-    )
-    return bytes(written["zarr.json"].to_bytes())
+    kind = grid.dtype.kind
+    layout: dict[str, Any] = {"name": "vlen-utf8" if kind == "O" else "bytes"}
+    if grid.dtype.itemsize > 1:
+        layout["configuration"] = {} if kind == "O" else {"endian": "little"}
+    zstd = {"name": "zstd", "configuration": {"level": ZSTD_LEVEL, "checksum": False}}
+    metadata = {
+        "zarr_format": 3,
+        "node_type": "array",
+        "shape": list(map(int, grid.shape)),
+        "data_type": "string" if kind == "O" else grid.dtype.name,
+        "chunk_grid": {
+            "name": "regular",
+            "configuration": {"chunk_shape": list(map(int, grid.chunks))},
+        },
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+        "fill_value": {"O": "", "f": "NaN", "b": False}.get(kind, 0),
+        "codecs": [layout, *[zstd] * grid.compressed, {"name": "crc32c"}],
+        "attributes": {"long_name": grid.description},
+        "dimension_names": grid.dims,
+        "storage_transformers": [],
+    }
+    return json.dumps(metadata, indent=2).encode()

@@ -7,10 +7,9 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.csv
 
 from detrem_dask.errors import InputError
 from detrem_dask.io.ahead import map_ahead
@@ -77,7 +76,7 @@ class DelimitedText(Table):
             for cells in reader:
                 if is_whole and cells and reader.line_num > len(lines):
                     raise csv.Error("a quote is never closed")
-                yield first + reader.line_num - 1, [cell.strip() for cell in cells]
+                yield first + reader.line_num - 1, list(map(str.strip, cells))
                 start = first + reader.line_num
         except csv.Error as error:
             raise InputError(f"{self.name}, line {start}: {error}. Mend its quotes.") from None
@@ -136,6 +135,8 @@ class DelimitedText(Table):
     def _with_arrow(
         self, text: str, texts: list[int], values: Sequence[int], mark: str
     ) -> Block | None:
+        import pyarrow as pa
+
         types = {str(c): pa.string() for c in texts} | {str(c): pa.float64() for c in values}
         try:
             table = read_arrow(text, self.delimiter, self._width, types, mark)
@@ -151,12 +152,14 @@ def _without_open_comment(line: str) -> str:
 
 
 def read_arrow(
-    text: str, delimiter: str, width: int, types: dict[str, pa.DataType], mark: str = "."
-) -> pa.Table:
+    text: str, delimiter: str, width: int, types: dict[str, Any], mark: str = "."
+) -> Any:
     """Parse the columns in `types`, which are named by their numbers."""
+    import pyarrow.csv
+
     data = text.encode()
     return pyarrow.csv.read_csv(
-        pa.BufferReader(data),
+        pyarrow.BufferReader(data),
         pyarrow.csv.ReadOptions(
             column_names=list(map(str, range(width))), block_size=len(data) + 1, use_threads=False
         ),
@@ -167,7 +170,7 @@ def read_arrow(
     )
 
 
-def arrow_values(table: pa.Table) -> np.ndarray:
+def arrow_values(table: Any) -> np.ndarray:
     """Float columns as one array. Arrow's own `to_numpy` would import pandas, which is slow."""
     if not table.num_rows or not table.num_columns:
         return np.empty(table.shape)
