@@ -6,9 +6,8 @@ import logging
 import re
 import shutil
 import tempfile
-import weakref
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic.fields import FieldInfo
 
@@ -17,25 +16,23 @@ from detrem_dask.compute_options import ComputeOptions
 from detrem_dask.errors import InputError, RunError
 from detrem_dask.logs import logging_to_stderr
 
+if TYPE_CHECKING:
+    from detrem_dask.engine.storage.leftovers import TemporaryFolder
+
 # A temporary result below this size is loaded, so that its folder can go at once.
 _LOADED_BYTES = 256_000_000
 _FLAG = re.compile(r"(?<![\w'/\"=-])--([a-z][a-z-]*[a-z])\b(?: ([a-z0-9]+)\b)?")
 
 
-class _TemporaryFolder:
-    """Removed once no lazy array reads from it."""
-
-    def __init__(self) -> None:
-        self.path = tempfile.mkdtemp(prefix="detrem-")
-        self.remove = weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
-
-
 def call(name: str, /, **values: Any) -> Any:
+    from detrem_dask.engine.storage.leftovers import TemporaryFolder
+
     command, temporary = COMMANDS[name], None
     # These write a store or nothing. The others say for themselves what a missing `out` means.
     needs_a_folder = issubclass(command.options, ComputeOptions) and name not in ("run", "evaluate")
     if needs_a_folder and values.get("out") is None:
-        temporary = None if values.get("dry_run") else _TemporaryFolder()
+        parent = "." if values.get("cluster") else None  # Batch jobs must reach it.
+        temporary = None if values.get("dry_run") else TemporaryFolder(parent)
         values["out"] = temporary.path if temporary else f"{tempfile.gettempdir()}/detrem-planned"
     # What a dry run has to say is in the log, so it is shown.
     is_unheard = values.get("dry_run") and not logging.getLogger(__name__).isEnabledFor(
@@ -58,10 +55,10 @@ def located(values: dict[str, Any]) -> dict[str, Any]:
     return {name: store_behind(value) or value for name, value in values.items()}
 
 
-def presented(result: Any, temporary: _TemporaryFolder | None = None) -> Any:
+def presented(result: Any, temporary: "TemporaryFolder | None" = None) -> Any:
     from detrem_dask.data.datasets import as_dataset
     from detrem_dask.engine.storage import Store
-    from detrem_dask.engine.storage.store import open_finished
+    from detrem_dask.engine.storage.finished import open_finished
     from detrem_dask.engine.storage.workspace import WORK
 
     if isinstance(result, dict):

@@ -31,9 +31,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         atexit.register(gc.freeze)
     arguments = list(sys.argv[1:] if argv is None else argv)
     command, values = parse_arguments(arguments)
-    with logging_to_stderr(), _stopping_on_signals():
+    with logging_to_stderr():
         try:
-            command.function(command.options.parse(values))
+            with _stopping_on_signals():
+                command.function(command.options.parse(values))
         except InputError as error:
             logger.error("%s", error)
             return 2
@@ -52,17 +53,38 @@ def main(argv: Sequence[str] | None = None) -> int:
 @contextlib.contextmanager
 def _stopping_on_signals() -> Iterator[None]:
     """The first signal unwinds the job, and a second one kills it."""
-    is_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        numbers.append(signal.SIGHUP)  # A closed terminal, unless under nohup
+    received: list[int] = []
+    timers: list[threading.Timer] = []
 
     def stop(number: int, _: Any) -> None:
+        received.append(number)
         for each in numbers:
             signal.signal(each, signal.SIG_DFL)
         raise _Stopped(number)
 
+    def send_again(unraisable: Any) -> None:
+        """Python drops what is raised within a finaliser or a weak reference's callback."""
+        if unraisable.exc_type is not _Stopped:
+            return hook(unraisable)
+        signal.signal(received[0], stop)
+        timers.append(threading.Timer(0.02, signal.raise_signal, received[:1]))
+        return timers[-1].start()
+
     before = {number: signal.signal(number, stop) for number in numbers}
+    hook, sys.unraisablehook = sys.unraisablehook, send_again
     try:
         yield
     finally:
+        for timer in timers:
+            timer.cancel()
+        sys.unraisablehook = hook
         for number, handler in before.items():
             signal.signal(number, handler)
+        if received:  # Whatever a library has made of it on the way
+            raise _Stopped(received[0])

@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from detrem_dask.engine.storage import Store, of_values
-from detrem_dask.engine.storage.store import FinishedStore
+from detrem_dask.engine.storage.finished import FinishedStore
 
 
 @numbers.Number.register

@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from detrem_dask.data.cohort import Cohort, begin_cohort, cohort_plan
-from detrem_dask.data.results import own_store
+from detrem_dask.data.results import own_store, untouched_store
 from detrem_dask.engine import Job, Stage
 from detrem_dask.engine.storage import Recipe, Store, fetched, files, of_source, of_values
 from detrem_dask.errors import some
@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 def load_cohort(job: Job, sources: Sequence[Any], options: BulkOptions) -> Cohort:
     """Open a cohort store, or ingest users' files into the job's work folder."""
-    if store := own_store(sources, "cohort"):
+    if store := untouched_store(sources, "cohort"):
         return _described(store)
     store = job.workspace.intermediate(cohort_recipe(sources, options))
     return ingest_into(job, store, sources, options, is_scratch=True)

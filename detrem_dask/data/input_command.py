@@ -24,8 +24,8 @@ def _publish(
     kind: str, source: Any, options: Any, recipe: Callable, fill: Callable
 ) -> Store | None:
     with open_job(options, makes_out_a_store=True) as job:
-        if store := own_store(source, kind):
-            raise InputError(f"{store.location} is already a {kind} store. Use it as it is.")
+        if given := own_store(source, kind):
+            raise InputError(f"{given.location} is already a {kind} store. Use it as it is.")
         store = job.workspace.result(recipe(source, options), "")
         fill(job, store, source, options)
         job.workspace.publish(store)

@@ -4,7 +4,7 @@ import logging
 from typing import Any
 
 from detrem_dask.data.genes import gene_labels, gene_variables
-from detrem_dask.data.results import own_store
+from detrem_dask.data.results import untouched_store
 from detrem_dask.engine import Blocks, Job
 from detrem_dask.engine.storage import Recipe, Store, Variable, fetched, of_source
 from detrem_dask.io.reading_options import ReferenceOptions
@@ -14,7 +14,7 @@ logger = logging.getLogger(__name__)
 
 def load_reference(job: Job, source: Any, options: ReferenceOptions) -> Store:
     """Open a reference store, or summarise users' files into the job's work folder."""
-    if store := own_store(source, "reference"):
+    if store := untouched_store(source, "reference"):
         return _described(store)
     store = job.workspace.intermediate(reference_recipe(source, options))
     return summarise_into(job, store, source, options)

@@ -12,7 +12,8 @@ import numpy as np
 
 from detrem_dask.data.network import Network, as_network
 from detrem_dask.engine.storage import Arrays, Store, files
-from detrem_dask.engine.storage.store import MARKER, is_ours, open_finished
+from detrem_dask.engine.storage.finished import FinishedStore, open_finished
+from detrem_dask.engine.storage.store import MARKER, is_ours
 from detrem_dask.engine.storage.workspace import WORK, result_stores, work_stores
 from detrem_dask.errors import DamagedStoreError, InputError, some
 
@@ -123,7 +124,7 @@ def open_results(source: Any) -> Results:
     )
 
 
-def own_store(source: Any, kind: str) -> Store | None:
+def own_store(source: Any, kind: str) -> FinishedStore | None:
     """The store that an input is, if it is one. Refuses a store of another kind."""
     if isinstance(source, tuple) and len(source) == 1:
         (source,) = source
@@ -131,6 +132,14 @@ def own_store(source: Any, kind: str) -> Store | None:
         return None
     if (store := open_finished(source)).plan.kind != kind:
         raise InputError(f"{source} is a {store.plan.kind} store, but a {kind} is needed here.")
+    return store
+
+
+def untouched_store(source: Any, kind: str) -> Store | None:
+    """An edited store's totals and fingerprint are stale, so it is read as any Dataset is."""
+    if (store := own_store(source, kind)) and store.edits:
+        logger.info(f"{store.location} was edited after it was written, so it is read anew.")
+        return None
     return store
 
 

@@ -59,7 +59,7 @@ def estimate_proportions(job: Job, options: DeconvolveCommand) -> tuple[Task, St
     task = Task(job, cohort, problem, options, earlier)
     inputs = {"bulk": cohort.content, "reference": reference.fingerprint}
     if earlier and estimator.reuses:
-        inputs[estimator.reuses] = earlier.fingerprint
+        inputs[estimator.reuses] = earlier.content_fingerprint
     groups = MethodOptions, options.entry.options, DeconvolutionOptions, TypeOptions, TableOptions
     recipe = Recipe.of("deconvolution", options, *groups, **inputs)
 

@@ -33,6 +33,7 @@ class Cluster:
     """Runs units through a Client, which is connected when first needed."""
 
     description = "the active Dask client"
+    is_elsewhere = True
 
     def __init__(self, memory_limit: int | None) -> None:
         self._memory_limit = memory_limit

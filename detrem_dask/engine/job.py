@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import logging
+import shutil
 import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -10,11 +11,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from detrem_dask.compute_options import ComputeOptions
+from detrem_dask.engine import blas
 from detrem_dask.engine.resources import PROCESS_BYTES, size
 from detrem_dask.engine.runner import Runner, open_runner
 from detrem_dask.engine.stage_plans import StagePlan, Tiles
 from detrem_dask.engine.storage import files
 from detrem_dask.engine.storage.fingerprints import Recipe
+from detrem_dask.engine.storage.leftovers import TemporaryFolder, clear_abandoned
 from detrem_dask.engine.storage.store import Store, is_ours
 from detrem_dask.engine.storage.workspace import Workspace, open_workspace
 from detrem_dask.errors import InputError, RunError
@@ -51,6 +54,11 @@ class Job:
 
     def admit(self, plans: Iterable[StagePlan]) -> bool:
         """Refuse stages that cannot fit, before any runs. A dry run prints them and says no."""
+        plans = list(plans)
+        task_bytes = self.runner.capacity.task_bytes
+        # The neediest first, so that the figure in a refusal is enough for all.
+        for plan in sorted(plans, key=lambda plan: -plan.memory(plan.size_within(task_bytes))):
+            self.unit_size(plan)
         for plan in plans:
             memory = plan.memory(chosen := self.unit_size(plan))
             if self.dry_run:
@@ -108,14 +116,19 @@ def open_job(options: ComputeOptions, *, makes_out_a_store: bool = False) -> Ite
         )
     try:
         with contextlib.ExitStack() as stack:
+            stack.enter_context(blas.single_threaded())
             folder = f"memory://{uuid.uuid4().hex}" if options.dry_run else options.out
             if options.dry_run:
                 stack.callback(files.remove, folder)
+            else:
+                clear_abandoned()
             workspace = stack.enter_context(
                 open_workspace(folder, out, overwrite=options.overwrite)
             )
             scratch = None if options.dry_run else stack.enter_context(_scratch(workspace))
-            runner = stack.enter_context(open_runner(options, str(scratch)))
+            # With an object store, batch jobs share only the working directory with us.
+            shared = Path() if scratch is None or files.is_remote(out) else scratch
+            runner = stack.enter_context(open_runner(options, str(shared)))
             if options.dry_run:
                 offer = runner.capacity
                 print(
@@ -138,9 +151,11 @@ def open_scratch_job(options: ComputeOptions, beside: str | None = None) -> Iter
     with contextlib.ExitStack() as stack:
         folder = beside or tempfile.gettempdir()
         if not options.dry_run:
-            parent = beside if options.cluster and beside and not files.is_remote(beside) else None
-            Path(parent or tempfile.gettempdir()).mkdir(parents=True, exist_ok=True)
-            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="detrem-", dir=parent))
+            parent = None
+            if options.cluster:
+                parent = Path(beside if beside and not files.is_remote(beside) else ".")
+                parent.mkdir(parents=True, exist_ok=True)
+            folder = str(stack.enter_context(TemporaryFolder(parent)))
         yield stack.enter_context(open_job(options.model_copy(update={"out": folder})))
 
 
@@ -148,13 +163,14 @@ def open_scratch_job(options: ComputeOptions, beside: str | None = None) -> Iter
 def _scratch(workspace: Workspace) -> Iterator[Path]:
     """A private folder. Beside a local output, since the system's may be held in memory."""
     if files.is_remote(workspace.work):
-        with tempfile.TemporaryDirectory(prefix="detrem-") as folder:
-            yield Path(folder)
+        with TemporaryFolder() as folder:
+            yield folder
         return
     scratch = files.join(workspace.work, "scratch")
-    files.remove(scratch)  # A killed run's
-    Path(scratch).mkdir(mode=0o700)
+    # NFS cannot remove a file that is open somewhere, such as a batch job's log.
+    shutil.rmtree(scratch, ignore_errors=True)  # A killed run's
+    Path(scratch).mkdir(mode=0o700, exist_ok=True)
     try:
         yield Path(scratch)
     finally:
-        files.remove(scratch)
+        shutil.rmtree(scratch, ignore_errors=True)

@@ -1,6 +1,7 @@
 """The cores and memory that a job may use."""
 
 import itertools
+import math
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -45,6 +46,8 @@ class Capacity:
     def require(self, task_bytes: float, what: str, remedy: str = "") -> None:
         needed = (PROCESS_BYTES + self.threads_for(task_bytes) * task_bytes) / USABLE_SHARE
         if needed > self.memory:
+            step = 1e7 if needed >= 1e9 else 1e6  # The last digit that `size` shows
+            needed = math.ceil(needed / step) * step
             raise InputError(
                 f"{what} needs a memory limit of {size(needed)} a worker, and the limit is "
                 f"{size(self.memory)}. Raise --memory-limit{remedy}."

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import sys
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, Protocol
@@ -10,11 +11,15 @@ from typing import Any, Protocol
 from detrem_dask.compute_options import ComputeOptions
 from detrem_dask.engine import blas, progress
 from detrem_dask.engine.resources import Capacity
+from detrem_dask.engine.storage.fingerprints import of_code
 from detrem_dask.engine.storage.store import Store
 from detrem_dask.engine.threads import Batch, Threads
 from detrem_dask.errors import RunError
 
 logger = logging.getLogger(__name__)
+
+# NFS remembers for up to a minute that a file was missing.
+VISIBLE_WITHIN_SECONDS = 90.0
 
 # Called as `unit(store, index)`: writes whole chunks, may return a small result for its record,
 # and is safe to repeat. Bind other arguments with functools.partial.
@@ -23,6 +28,7 @@ Unit = Callable[[Store, int], Mapping[str, Any] | None]
 
 class Scheduler(Protocol):
     description: str
+    is_elsewhere: bool  # Whether its workers may be on other machines
 
     @property
     def capacity(self) -> Capacity: ...
@@ -55,8 +61,10 @@ class Runner:
             logger.warning("%s: repairing %d damaged of %d units", label, len(damaged), total)
         elif recorded and missing:
             logger.info("%s: resuming, with %d of %d units done", label, len(recorded), total)
-        task = partial(_run_unit, unit, store.location, step)
+        task = partial(_run_unit, of_code(), unit, store.location, step)
         self.map(Batch(f"{store.plan.kind}-{step}", task, missing, memory), label, here=here)
+        if missing and not here and self.scheduler.is_elsewhere:
+            _await_files(store, step, {*missing} - {*store.recorded(step)} | {*damaged})
 
     def map(self, batch: Batch, label: str, *, here: bool = False) -> dict[int, Any]:
         """Each unit's result, with progress shown under `label`. Nothing is recorded."""
@@ -100,7 +108,24 @@ def _visible(location: str) -> Store:
     return store
 
 
-def _run_unit(unit: Unit, location: str, step: str, index: int) -> None:
+def _await_files(store: Store, step: str, units: set[int]) -> None:
+    """What workers wrote may reach this machine's view of a shared folder late."""
+    deadline = time.monotonic() + VISIBLE_WITHIN_SECONDS
+    while units := {unit for unit in units if store.check(step, unit)}:
+        if time.monotonic() > deadline:
+            raise RunError(
+                f"What the workers wrote to {store.location} cannot be seen from here. --out must "
+                "be on storage that all machines share."
+            )
+        time.sleep(0.2)
+
+
+def _run_unit(code: str, unit: Unit, location: str, step: str, index: int) -> None:
+    if code != of_code():
+        raise RunError(
+            "A worker has another version of detrem-dask. Install the same one on every machine, "
+            "and restart the workers."
+        )
     store = _visible(location)
     with blas.single_threaded():
         result = unit(store, index)

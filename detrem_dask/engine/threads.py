@@ -26,6 +26,7 @@ class Threads:
     """One worker, with a thread for each core that its memory can feed."""
 
     description = "this process"
+    is_elsewhere = False
 
     def __init__(self, memory_limit: int | None, most_threads: int | None = None) -> None:
         self._memory_limit = memory_limit

@@ -1,7 +1,6 @@
 """A gene set's heat maps: from the stored network, or estimated anew for each group of samples."""
 
 import logging
-import tempfile
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +13,7 @@ from detrem_dask.data.genes import gene_names
 from detrem_dask.data.proportions import as_frame, stored_proportions
 from detrem_dask.data.results import Results, open_results
 from detrem_dask.engine import open_job
+from detrem_dask.engine.storage.leftovers import TemporaryFolder
 from detrem_dask.errors import InputError
 from detrem_dask.io.matching import find_genes
 from detrem_dask.io.reading_options import BulkOptions
@@ -66,7 +66,7 @@ def _estimated(
 ) -> tuple[dict[str, Matrices], list[str]]:
     """The genes' own network in all samples, then in each group; and the genes' names."""
     rows = {}
-    with tempfile.TemporaryDirectory(prefix="detrem-") as temporary:
+    with TemporaryFolder() as temporary:
         command = NetworkCommand.parse(_settings(folder, options) | {"out": temporary})
         with open_job(command) as job:
             whole = load_design(job, command)
@@ -89,7 +89,7 @@ def _estimated(
                     raise
                 logger.warning("Leaving out the group %r. %s", name, error)
                 continue
-            result = open_results(temporary)
+            result = open_results(str(temporary))
             title = f"{short(name)}\n{len(design.positions):,} samples"
             while title in rows:
                 title += " "

@@ -34,7 +34,12 @@ def write_report_for(folder: str, **options: Any) -> None:
     try:
         results = open_results(folder)
         page = files.read(files.join(folder, NAME)) or b""
-        if options or results_fingerprint(results).encode() not in page:
+        if page and SIGNATURE not in page:
+            logger.warning(
+                f"{files.join(folder, NAME)} is not a report of detrem-dask, so it is kept. For a "
+                "report, run `detrem-dask report` with another --out."
+            )
+        elif options or results_fingerprint(results).encode() not in page:
             report(ReportCommand.parse({"folder": folder, **options}))
     except Exception as error:
         logger.warning("The results are complete, but `detrem-dask report` stopped: %s", error)

@@ -1,7 +1,6 @@
 """`demo`: a small simulated study, analysed and scored against its truth."""
 
 import logging
-import tempfile
 import textwrap
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ import pandas as pd
 
 from detrem_dask.compute_options import ComputeOptions
 from detrem_dask.engine.storage import Store, files, require_free
+from detrem_dask.engine.storage.leftovers import TemporaryFolder
 from detrem_dask.errors import InputError
 from detrem_dask.evaluation.evaluate_command import score
 from detrem_dask.evaluation.evaluate_options import EvaluateCommand
@@ -64,7 +64,7 @@ def demo(options: DemoCommand) -> dict[str, Store]:
         print("Then `run` on these inputs, and `network --method csnet`.")
         return {}
     files.write(config, _CONFIG)
-    with tempfile.TemporaryDirectory(prefix="detrem-") as temporary:
+    with TemporaryFolder() as temporary:
         logger.info("\n== Estimating proportions with DeTREM, then the calibrated networks")
         # `run` reads a local file, and `out` may be on an object store.
         local = Path(temporary, _CONFIG_NAME)

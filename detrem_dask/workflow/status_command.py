@@ -8,7 +8,13 @@ from detrem_dask.engine.runner import Runner
 from detrem_dask.engine.storage import Arrays, Store, files
 from detrem_dask.engine.storage.chunks import REPAIR
 from detrem_dask.engine.storage.store import MARKER, SETUP
-from detrem_dask.engine.storage.workspace import WORK, is_unfinished, result_stores, work_stores
+from detrem_dask.engine.storage.workspace import (
+    WORK,
+    is_unfinished,
+    result_stores,
+    table_faults,
+    work_stores,
+)
 from detrem_dask.engine.threads import Threads
 from detrem_dask.errors import DamagedStoreError, InputError, RunError
 
@@ -32,6 +38,9 @@ def status(options: FolderInput) -> None:
     for name, store in work.items():
         if store.has_begun:
             faults += _show(f"{WORK}/{name}", store, runner, is_result=False)
+    if tables := [] if is_open else table_faults(location):
+        print(*tables, "With --overwrite, the command replaces a changed table.", sep="\n")
+        faults += len(tables)
     if faults:
         raise DamagedStoreError(
             f"{options.folder} has {faults:,} missing or damaged files. {REPAIR}"

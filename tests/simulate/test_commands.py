@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 import detrem_dask
-from detrem_dask.engine.storage.store import open_finished
+from detrem_dask.engine.storage.finished import open_finished
 from detrem_dask.simulate.realistic import realistic_cohort
 from detrem_dask.simulate.truth_store import TrueNetwork
 from detrem_dask.simulate.type_means import synthetic_profiles

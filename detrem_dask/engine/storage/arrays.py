@@ -46,6 +46,11 @@ class Arrays(ABC):
     def fingerprint(self) -> str:
         return self.plan.fingerprint
 
+    @property
+    def content_fingerprint(self) -> str:
+        """For the recipe of what is made from a user's result: this one sees edits in place."""
+        return self.fingerprint
+
     def labels(self, name: str) -> list[str]:
         return list(self.read(name).tolist())
 

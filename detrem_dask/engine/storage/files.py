@@ -6,17 +6,13 @@ so nothing here uses them.
 
 import contextlib
 import shutil
-import tempfile
-import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from detrem_dask.errors import InputError
-
-# Other processes change the folders that we list.
-REMOTE_OPTIONS = {"use_listings_cache": False}
+from detrem_dask.engine.storage.leftovers import TemporaryFolder, partial_name
+from detrem_dask.engine.storage.remote_systems import is_on_the_web, remote
 
 
 def is_remote(location: str) -> bool:
@@ -28,21 +24,11 @@ def resolve(location: str) -> str:
     location = location.removeprefix("file://")
     if is_remote(location):
         return location.rstrip("/")
-    return str(Path(location).expanduser().resolve())
+    return Path(location).expanduser().resolve().as_posix()
 
 
 def join(location: str, *parts: str) -> str:
     return "/".join([location, *filter(None, parts)])
-
-
-def remote(location: str) -> tuple[Any, str]:
-    """The fsspec file system of a URL, and the path within it."""
-    import fsspec
-
-    try:
-        return fsspec.url_to_fs(location, **REMOTE_OPTIONS)
-    except (ImportError, ValueError) as error:
-        raise InputError(f"Cannot reach {location}: {error}. S3 needs the `s3` extra.") from None
 
 
 def for_each(location: str, action: Callable[[Any], object], items: Sequence[Any]) -> None:
@@ -82,25 +68,39 @@ def write(location: str, content: bytes | memoryview) -> None:
         partial.write_bytes(content)
 
 
+def create(location: str, content: bytes) -> None:
+    """Write a file, or raise if there is one. Of several that try at once, one succeeds."""
+    if is_remote(location):
+        system, path = remote(location)
+        system.pipe_file(path, content, mode="create")
+        return
+    with Path(location).open("xb") as file:
+        file.write(content)
+
+
 @contextlib.contextmanager
 def replacing(location: str) -> Iterator[Path]:
     """Yield a local path to write; it takes the place of `location` if nothing goes wrong."""
-    folder = Path(tempfile.gettempdir()) if is_remote(location) else Path(location).parent
-    folder.mkdir(parents=True, exist_ok=True)
-    partial = folder / f".{uuid.uuid4().hex}.partial"
+    if is_remote(location):
+        with TemporaryFolder() as folder:
+            yield folder / "upload"
+            system, path = remote(location)
+            system.put_file(str(folder / "upload"), path)
+        return
+    target = Path(location)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(partial_name(target.name))
     try:
         yield partial
-        if is_remote(location):
-            system, path = remote(location)
-            system.put_file(str(partial), path)
-        else:
-            partial.replace(location)
+        partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
 
 
 def names(location: str) -> list[str]:
     """The entries of a folder; none if there is no such folder."""
+    if is_on_the_web(location):
+        return []
     with contextlib.suppress(FileNotFoundError, NotADirectoryError):
         if is_remote(location):
             system, path = remote(location)

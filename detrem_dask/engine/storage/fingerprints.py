@@ -1,8 +1,9 @@
 """Fingerprints of content, which decide whether earlier work can be reused."""
 
+import functools
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,9 +13,10 @@ import numpy as np
 import xxhash
 
 from detrem_dask.engine.storage import files
+from detrem_dask.engine.storage.object_content import content_of
+from detrem_dask.engine.storage.remote_systems import input_files, remote
 from detrem_dask.errors import InputError
 from detrem_dask.options import Options
-from detrem_dask.version import __version__
 
 _SEGMENT = 64 << 20
 _BUFFER = 1 << 19
@@ -43,13 +45,23 @@ class Recipe:
 
     @property
     def fingerprint(self) -> str:
-        return of_values(__version__, self.kind, self.settings, self.inputs)
+        return of_values(of_code(), self.kind, self.settings, self.inputs)
+
+
+@functools.cache
+def of_code() -> str:
+    """Fingerprint the package's source, since a version number outlives many changes."""
+    package = Path(__file__).parents[2]
+    sources = {path.relative_to(package).as_posix(): path for path in package.rglob("*.py")}
+    return of_values({name: path.read_text(encoding="utf-8") for name, path in sources.items()})
 
 
 def of_values(*values: Any) -> str:
-    """Fingerprint NumPy arrays and anything that JSON can hold."""
+    """Fingerprint NumPy arrays, the content of paths, and anything that JSON can hold."""
 
     def describe(value: Any) -> Any:
+        if isinstance(value, Path):
+            return of_source(str(value))
         array = np.asarray(value)
         if array.dtype.kind not in "biuf":
             return array.astype(str).tolist()
@@ -65,11 +77,10 @@ def of_source(source: Any) -> str | None:
     if isinstance(source, tuple):
         return of_values([of_source(part) for part in source])
     if not isinstance(source, str):
-        return _of_object(source)
+        return of_values(content_of(source))
     location = files.resolve(source)
     if files.is_remote(location):
-        system, path = files.remote(location)
-        return of_values({key.removeprefix(path): system.ukey(key) for key in system.find(path)})
+        return _of_remote(location)
     root = Path(location)
     if not root.exists():
         raise InputError(f"{source} does not exist.")
@@ -78,8 +89,7 @@ def of_source(source: Any) -> str | None:
             return _of_file(root)
         if not root.is_dir():
             raise InputError(f"{source} is a pipe or a device. Save its content to a file first.")
-        members = (path for path in root.rglob("*") if path.is_file())
-        return of_values({path.relative_to(root).as_posix(): _of_file(path) for path in members})
+        return of_values({p.relative_to(root).as_posix(): _of_file(p) for p in _members(root)})
     except PermissionError as error:
         raise InputError(f"{error.filename} cannot be read: permission denied.") from None
 
@@ -95,18 +105,35 @@ def _of_file(path: Path) -> str:
                 digest.update(buffer[:size])
         return digest.hexdigest()
 
+    starts = range(0, path.stat().st_size, _SEGMENT)
     with ThreadPoolExecutor(4) as pool:
-        return of_values(list(pool.map(of_segment, range(0, path.stat().st_size, _SEGMENT))))
+        return of_values(list((pool.map if len(starts) > 1 else map)(of_segment, starts)))
 
 
-def _of_object(source: Any) -> str:
-    from dask.tokenize import tokenize
+def _members(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Readers follow links to folders, so this does too."""
+    if (real := folder.resolve()) not in above:
+        for path in folder.iterdir():
+            if path.is_dir():
+                yield from _members(path, (*above, real))
+            elif path.is_file():
+                yield path
 
-    if not hasattr(source, "obs_names"):
-        return tokenize(source)
-    # Pickling an AnnData would copy it whole, and fails on one backed by a file.
-    labels = (source.obs, source.var)
-    if source.isbacked:
-        return tokenize(of_source(os.fspath(source.filename)), labels)
-    raw = source.raw and (source.raw.X, source.raw.var)
-    return tokenize(source.X, dict(source.layers), raw, labels)
+
+def _of_remote(location: str) -> str:
+    """S3's tag follows an object's bytes. Other servers' need not, so their files are read."""
+    system, path = remote(location)
+
+    def of_content(key: str) -> str:
+        digest = xxhash.xxh3_128()
+        with system.open(key, block_size=0) as file:
+            while content := file.read(_BUFFER):
+                digest.update(content)
+        return digest.hexdigest()
+
+    return of_values(
+        {
+            key.removeprefix(path): details.get("ETag") or system.attempt(of_content, key)
+            for key, details in input_files(location).items()
+        }
+    )

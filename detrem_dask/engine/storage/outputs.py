@@ -1,9 +1,10 @@
 """Files that a user names: the one guard against overwriting."""
 
 import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 
-from detrem_dask.engine.storage import files
+from detrem_dask.engine.storage import files, leftovers
 from detrem_dask.errors import InputError
 
 
@@ -17,7 +18,17 @@ def require_free(location: str, *, overwrite: bool) -> None:
 def creating(location: str, *, overwrite: bool) -> contextlib.AbstractContextManager[Path]:
     """Yields a local path to write, which takes the place of `location` once it is whole."""
     require_free(location, overwrite=overwrite)
-    return files.replacing(files.resolve(location))
+    return _replacing(files.resolve(location))
+
+
+@contextlib.contextmanager
+def _replacing(location: str) -> Iterator[Path]:
+    """Also clears what a killed run left beside the file."""
+    leftovers.clear_abandoned(Path(location).parent)
+    with files.replacing(location) as partial:
+        yield partial
+    if not files.is_remote(location):
+        leftovers.clear_attempts_at(Path(location))
 
 
 def write_outputs(contents: dict[str, bytes], *, overwrite: bool) -> None:
@@ -26,4 +37,5 @@ def write_outputs(contents: dict[str, bytes], *, overwrite: bool) -> None:
     for path in changed:
         require_free(path, overwrite=overwrite)
     for path in changed:
-        files.write(files.resolve(path), contents[path])
+        with _replacing(files.resolve(path)) as partial:
+            partial.write_bytes(contents[path])

@@ -6,10 +6,9 @@ _work/plan.json                its manifest: recipe, layout, and the number of u
 _work/records/<step>/<unit>    the files that a unit wrote, their checksums, and its result
 """
 
-import contextlib
 import io
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -17,10 +16,12 @@ from typing import Any
 import numpy as np
 
 from detrem_dask.engine.storage import files, records
-from detrem_dask.engine.storage.arrays import FORMAT_VERSION, Arrays, Manifest
+from detrem_dask.engine.storage.arrays import Arrays, Manifest
 from detrem_dask.engine.storage.chunks import REPAIR, Grid, Piece, checksum, verified
-from detrem_dask.engine.storage.fingerprints import Recipe
-from detrem_dask.errors import DamagedStoreError, InputError, RunError
+from detrem_dask.engine.storage.fingerprints import Recipe, of_code
+from detrem_dask.engine.storage.leftovers import clear_partial_files
+from detrem_dask.engine.storage.remote_systems import is_on_the_web
+from detrem_dask.errors import DamagedStoreError
 
 MARKER = "zarr.json"
 PRIVATE = "_work"
@@ -120,7 +121,7 @@ class Store(Arrays):
         if not self.has_begun:
             plan = Manifest(
                 **asdict(self.recipe),
-                attributes=dict(attributes or {}),
+                attributes={"code": of_code(), **(attributes or {})},
                 arrays=list(variables),
                 fingerprint=self.recipe.fingerprint,
                 upstream=list(self._upstream),
@@ -145,6 +146,7 @@ class Store(Arrays):
     def seal(self) -> None:
         """Declare the store finished."""
         if not self.is_sealed:
+            clear_partial_files(self.location)  # Of units that were killed
             files.write(self.path(MARKER), self._marker())
 
     def _marker(self) -> bytes:
@@ -269,63 +271,10 @@ class Store(Arrays):
         return faults
 
 
-class FinishedStore(Store):
-    """A result as it was when opened. Reading it raises once another has taken its place.
-
-    `owner` is kept alive with it, for a temporary folder.
-    """
-
-    def __init__(self, location: str, opened: str, owner: object = None) -> None:
-        super().__init__(location)
-        self._opened, self._owner = opened, owner
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return FinishedStore, (self.location, self._opened)
-
-    def read(self, name: str, index: Any = ...) -> np.ndarray:
-        with self._unchanged():
-            return super().read(name, index)
-
-    def load(self, step: str, unit: int) -> np.ndarray:
-        with self._unchanged():
-            return super().load(step, unit)
-
-    def results(self, step: str) -> list[dict[str, Any]]:
-        with self._unchanged():
-            return super().results(step)
-
-    @contextlib.contextmanager
-    def _unchanged(self) -> Iterator[None]:
-        try:
-            yield
-        finally:
-            if self.attributes.get("fingerprint") != self._opened:
-                raise RunError(
-                    f"{self.location} was replaced or removed after it was opened. Open it again. "
-                    "In Python, .load() keeps a result that you are about to overwrite."
-                )
-
-
 def is_ours(location: str) -> bool:
     """Whether a store of ours, finished or not, is there. A copy saved by xarray is not one."""
     signs = (files.join(location, PRIVATE, name) for name in ("plan.json", "records/setup"))
-    return any(map(files.exists, signs))
-
-
-def open_finished(location: str, owner: object = None) -> FinishedStore:
-    """Open a store of ours that a user names, or say why it will not do."""
-    found = Store(files.resolve(location)).attributes
-    if not found:
-        raise InputError(f"{location} is not finished. Run the command that began it again.")
-    if found.get("format_version", 0) > FORMAT_VERSION:
-        raise InputError(
-            f"{location} has format version {found['format_version']}, and this release reads up "
-            f"to version {FORMAT_VERSION}. Upgrade detrem-dask."
-        )
-    store = FinishedStore(files.resolve(location), found.get("fingerprint", ""), owner)
-    if not store.is_sealed:
-        raise DamagedStoreError(f"The plan or the marker of {location} is damaged. {REPAIR}")
-    return store
+    return not is_on_the_web(location) and any(map(files.exists, signs))
 
 
 def _group(attributes: Mapping[str, Any]) -> bytes:

@@ -9,8 +9,9 @@ import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 
-from detrem_dask.engine.storage import files, lock, records
-from detrem_dask.engine.storage.fingerprints import Recipe
+from detrem_dask.engine.storage import files, leftovers, lock, records
+from detrem_dask.engine.storage.chunks import checksum
+from detrem_dask.engine.storage.fingerprints import Recipe, of_code
 from detrem_dask.engine.storage.outputs import require_free
 from detrem_dask.engine.storage.store import MARKER, PRIVATE, Store, is_ours
 from detrem_dask.errors import InputError
@@ -22,6 +23,7 @@ WORK = "detrem-work"
 _UNFINISHED = "unfinished"
 _DERIVED = ("modules.tsv", "report.html")
 _JOURNAL = "moving.json"
+_TABLES = "tables.json"  # The checksum of each table that was written beside a result
 
 
 @dataclass
@@ -51,8 +53,22 @@ class Workspace:
     def intermediate(self, recipe: Recipe) -> Store:
         """The store of a stage whose output only later stages read."""
         store = self._in_work(recipe)
-        self._used.append(store.location.rpartition("/")[2])
+        if (name := store.location.rpartition("/")[2]) not in self._used:
+            self._used.append(name)
         return store
+
+    def rest_on(self, store: Store) -> None:
+        """Count the work behind a finished store as used, as if it had just been done."""
+        self._used += [name for name in store.plan.upstream if name not in self._used]
+
+    @contextlib.contextmanager
+    def transient(self) -> Iterator[None]:
+        """The stores that are first asked for within this block go when it ends well."""
+        lasting, self._used = self._used, list(self._used)
+        yield
+        for name in self._used[len(lasting) :]:
+            discard(Store(files.join(self.work, name)))
+        self._used = lasting
 
     def result(self, recipe: Recipe, name: str, tables: tuple[str, ...] = ()) -> Store:
         """The store to build or repair for the result `name`; "" is the folder itself.
@@ -140,12 +156,16 @@ class Workspace:
             }
             records.write(files.join(self.work, _JOURNAL), move)
             self._finish_move()
+        written = records.read(files.join(self.work, _TABLES)) or {}
         for name, content in result.tables.items():
             table = files.join(self.location, name)
-            if self._overwrite or not files.exists(table):
+            if self._overwrite or not (found := files.read(table)):
                 files.write(table, content)
-            elif files.read(table) != content:
+            elif found != content:
                 logger.warning("%s has been changed. --overwrite writes it anew.", table)
+            written[name] = [result.name, checksum(content)]
+        if result.tables:
+            records.write(files.join(self.work, _TABLES), written)
 
     def _finish_move(self) -> None:
         journal = files.join(self.work, _JOURNAL)
@@ -157,6 +177,10 @@ class Workspace:
         if "remove" in move:
             for name in move["tables"]:
                 files.remove(files.join(self.location, name))
+            written = records.read(files.join(self.work, _TABLES)) or {}
+            if any(owner == move["name"] for owner, _ in written.values()):
+                others = {name: of for name, of in written.items() if of[0] != move["name"]}
+                records.write(files.join(self.work, _TABLES), others)
             for name in (MARKER, *move.pop("remove"), PRIVATE):
                 files.remove(files.join(destination, name))
             records.write(journal, move)
@@ -194,6 +218,18 @@ def result_stores(location: str) -> dict[str, Store]:
     return {name: store for name, store in stores.items() if is_ours(store.location)}
 
 
+def table_faults(location: str) -> list[str]:
+    """The tables beside a folder's results that are no longer as they were written."""
+    faults = []
+    for name, (result, expected) in (
+        records.read(files.join(location, WORK, _TABLES)) or {}
+    ).items():
+        content = files.read(files.join(location, name))
+        if is_ours(files.join(location, result)) and checksum(content or b"") != expected:
+            faults.append(f"{'changed' if content else 'missing or empty'}: {name}")
+    return faults
+
+
 def is_unfinished(location: str) -> bool:
     """Whether a command began in a folder, and has not ended."""
     return any(name.startswith(_UNFINISHED) for name in files.names(files.join(location, WORK)))
@@ -221,6 +257,8 @@ def open_workspace(folder: str, out: str, *, overwrite: bool) -> Iterator[Worksp
         with lock.hold(files.join(work, "lock"), folder) as confirm_lock:
             workspace = Workspace(location, out, overwrite, confirm_lock)
             workspace._raise_flag(_UNFINISHED)
+            for parent in (location, work):
+                leftovers.clear_abandoned(parent)
             try:
                 workspace._finish_move()
                 yield workspace
@@ -236,10 +274,12 @@ def open_workspace(folder: str, out: str, *, overwrite: bool) -> Iterator[Worksp
 
 
 def _difference(found: Mapping, recipe: Recipe) -> str:
+    if found.get("attributes", found).get("code") != of_code():
+        return "the version of detrem-dask"
     before = {**found.get("settings", {}), **found.get("inputs", {})}
     now = {**recipe.settings, **recipe.inputs}
     changed = [name for name, value in now.items() if _plain(before.get(name)) != _plain(value)]
-    return ", ".join(changed) or "the version of detrem-dask"
+    return ", ".join(changed) or "its options"
 
 
 def _plain(value: object) -> object:

@@ -45,7 +45,7 @@ def profile_network(options: ProfileNetworkCommand) -> Store | None:
         types, all_genes = _with_enough_profiles(types, options), read_genes(source)
         positions = listed_genes(options.genes, options, all_genes, "the profiles")
         genes, places = all_genes.take(positions), np.arange(len(positions))
-        inputs = {"profiles": source.fingerprint, "genes": of_values(positions)}
+        inputs = {"profiles": source.content_fingerprint, "genes": of_values(positions)}
         recipe = Recipe.of("network", options, ProfileNetworkOptions, TypeOptions, **inputs)
 
         def fill(store: Store) -> None:

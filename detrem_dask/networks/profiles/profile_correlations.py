@@ -106,7 +106,10 @@ def _extract(
     job: Job, plan: StagePlan, source: Arrays, own: TypeProfiles, genes: np.ndarray
 ) -> Store:
     """The chosen genes of one type, as the `expression(gene, sample)` that a fit reads."""
-    inputs = {"source": source.fingerprint, "chosen": of_values(own.position, own.samples, genes)}
+    inputs = {
+        "source": source.content_fingerprint,
+        "chosen": of_values(own.position, own.samples, genes),
+    }
     stage = Stage(job, Recipe("profiles", {}, inputs), plan)
     copied = Variable(("gene", "sample"), "Copied", chunks={"gene": 256}, compressed=False)
     stage.begin({"sample": len(own.samples)}, {"expression": copied})

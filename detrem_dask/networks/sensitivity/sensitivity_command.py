@@ -8,7 +8,6 @@ import numpy as np
 
 from detrem_dask.engine import Job, Stage, Tiles, open_job
 from detrem_dask.engine.storage import Recipe, Store
-from detrem_dask.engine.storage.workspace import discard, work_stores
 from detrem_dask.errors import InputError
 from detrem_dask.logs import quiet_below
 from detrem_dask.networks.network_command import network_recipe
@@ -81,6 +80,7 @@ def _measure(
     options = options.model_copy(update={"tile_size": stage.size})
     if not job.runner.is_whole(baseline):
         fit_network(job, baseline, expression, options)
+    job.workspace.rest_on(baseline)
     baseline.seal()
     describe_network(baseline)
     tallies: dict[str, list[Store]] = {scenario.name: [] for scenario in scenarios}
@@ -114,18 +114,13 @@ def _replicate(
     settings = {"tile": options.tile_size}
     inputs = {"baseline": baseline.fingerprint, "design": expression.design.fingerprint}
     tally = job.workspace.intermediate(Recipe("tally", settings, inputs))
-    if job.runner.is_whole(tally):
-        return tally
-    other = job.workspace.intermediate(Recipe("perturbed", settings, inputs))
-    shared = {each.location for each in work_stores(job.workspace.location).values()}
-    shared = shared - {other.location} | {tally.location}
-    # What stages say of proportions that were made wrong would read as news of the user's.
-    with quiet_below(logging.ERROR):
-        fit_network(job, other, expression, options)
-    stability.tally(Stage(job, tally, plan), baseline, other)
-    for each in work_stores(job.workspace.location).values():
-        if each.location not in shared:
-            discard(each)
+    with job.workspace.transient():
+        other = job.workspace.intermediate(Recipe("perturbed", settings, inputs))
+        if not job.runner.is_whole(tally):
+            # What stages say of proportions that were made wrong would read as news of the user's.
+            with quiet_below(logging.ERROR):
+                fit_network(job, other, expression, options)
+            stability.tally(Stage(job, tally, plan), baseline, other)
     return tally
 
 

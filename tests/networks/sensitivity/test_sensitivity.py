@@ -111,6 +111,10 @@ def test_a_stopped_run_fits_only_the_missing_networks_and_keeps_none(tmp_path, m
     assert cli(*command, "--out", out) == 0
     assert len(fitted) == 1 + 4 + 1
     assert opened(out / "sensitivity.zarr").identical(opened(tmp_path / "whole/sensitivity.zarr"))
+    plans = {
+        (o / "sensitivity.zarr/_work/plan.json").read_text() for o in (out, tmp_path / "whole")
+    }
+    assert len(plans) == 1
     kinds = [name.partition("-")[0] for name in work_stores(str(out))]
     assert (kinds.count("perturbed"), kinds.count("moments"), kinds.count("tally")) == (0, 1, 4)
     assert cli("status", out) == 0
