@@ -1,9 +1,9 @@
-"""Dask's distributed scheduler: local worker processes, batch jobs, or a running cluster."""
+"""Dask's distributed scheduler: local worker processes, or a running cluster."""
 
 import contextlib
 import itertools
 import logging
-import shutil
+import time
 import uuid
 from collections.abc import Callable
 from concurrent.futures import CancelledError
@@ -13,10 +13,8 @@ from typing import Any
 
 import dask
 import distributed
-from dask.utils import parse_bytes
 from distributed.comm import CommClosedError
 
-from detrem_dask.compute_options import BatchJobs, ComputeOptions
 from detrem_dask.engine import resources, worker_setup
 from detrem_dask.engine.threads import Batch
 from detrem_dask.errors import InputError, RunError
@@ -26,7 +24,23 @@ logger = logging.getLogger(__name__)
 # The scheduler never holds many more tasks than this.
 _WINDOW = 2048
 _RETRIES = 2
-_LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+# While no unit ends, the workers are looked at this often, and a wait for them is shown.
+_LOOK_SECONDS, _SHOW_SECONDS = 0.5, 60.0
+PAUSED_SECONDS = 120.0
+ANY_LOOPBACK_PORT = "127.0.0.1:0"
+# For the workers that we start
+WORKER_SETTINGS = {
+    # Units hold no data to spill, so a worker that paused would never go on.
+    **{f"distributed.worker.memory.{name}": False for name in ("target", "spill", "pause")},
+    "distributed.worker.profile.enabled": False,
+    "distributed.worker.http.routes": [],
+}
+# Dask's default makes every large array a fresh mapping, to be faulted in again.
+ALLOCATOR = {
+    "MALLOC_TRIM_THRESHOLD_": 64 << 20,
+    "MALLOC_MMAP_THRESHOLD_": 32 << 20,
+    "MALLOC_ARENA_MAX": 2,
+}
 
 
 class Cluster:
@@ -38,6 +52,9 @@ class Cluster:
     def __init__(self, memory_limit: int | None) -> None:
         self._memory_limit = memory_limit
         self._opened = contextlib.ExitStack()
+        self._units_done = 0
+        self._shown = "", -_SHOW_SECONDS  # What was last said of a wait, and when
+        self._last_able = time.monotonic()  # When not every worker was paused
 
     def _connect(self) -> distributed.Client:
         return distributed.get_client()
@@ -46,16 +63,33 @@ class Cluster:
     def client(self) -> distributed.Client:
         return self._connect()
 
+    def _tend(self) -> str:
+        """See that workers are on their way, and say how they stand."""
+        return ""
+
     def _workers(self) -> list[dict[str, Any]]:
-        if not self.client.nthreads():
-            logger.info("Waiting for a worker to join %s", self.description)
-            self.client.wait_for_workers(1)
-        return list(self.client.scheduler_info(n_workers=-1)["workers"].values())
+        """Shows a wait for the first, and raises if those that there are will never work."""
+        workers = list(self.client.scheduler_info(n_workers=-1).get("workers", {}).values())
+        if self.client.status != "running":
+            raise RunError(f"The connection to {self.description} was lost.")
+        state, now = self._tend(), time.monotonic()
+        if not workers and (state != self._shown[0] or now - self._shown[1] > _SHOW_SECONDS):
+            logger.info(f"Waiting for a worker to join {self.description}. {state}".strip())
+            self._shown = state, now
+        if {worker["status"] for worker in workers} != {"paused"}:
+            self._last_able = now
+        elif now - self._last_able > PAUSED_SECONDS:
+            raise RunError(
+                f"Every worker of {self.description} has paused for lack of memory. Restart them "
+                "with more, or lower --memory-limit so that the units are smaller."
+            )
+        return workers
 
     @cached_property
     def capacity(self) -> resources.Capacity:
         """Plan for the worker that has the least memory for each of its threads."""
-        workers = self._workers()
+        while not (workers := self._workers()):
+            time.sleep(_LOOK_SECONDS)
         offers = []
         for worker in workers:
             limits = list(filter(None, (worker["memory_limit"], self._memory_limit)))
@@ -67,7 +101,8 @@ class Cluster:
         name, waiting = f"{batch.name}-{uuid.uuid4().hex}", iter(batch.units)
         running: dict[distributed.Future, int] = {}
         try:
-            self._workers()
+            next_look = 0.0
+            self._last_able = time.monotonic()
             finished = distributed.as_completed(
                 loop=self.client.loop, with_results=True, raise_errors=True
             )
@@ -79,9 +114,16 @@ class Cluster:
                     finished.update(futures)
                 if not running:
                     return
+                if time.monotonic() > next_look:
+                    self._workers()
+                    next_look = time.monotonic() + _LOOK_SECONDS
+                if not finished.has_ready():
+                    time.sleep(0.005)
+                    continue
                 future, result = next(finished)
                 if isinstance(result, CancelledError):
                     raise result
+                self._units_done += 1
                 done(running.pop(future), result)
                 future.release()
         except distributed.KilledWorker as error:
@@ -144,15 +186,9 @@ class LocalProcesses(Cluster):
 
     def _connect(self) -> distributed.Client:
         settings = {
-            # Units hold no data to spill, so a worker that paused would never go on.
-            **{f"distributed.worker.memory.{name}": False for name in ("target", "spill", "pause")},
-            "distributed.worker.profile.enabled": False,
+            **WORKER_SETTINGS,
             "distributed.scheduler.http.routes": [],
-            "distributed.worker.http.routes": [],
-            # Dask's default makes every large array a fresh mapping, to be faulted in again.
-            "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 64 << 20,
-            "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 32 << 20,
-            "distributed.nanny.pre-spawn-environ.MALLOC_ARENA_MAX": 2,
+            **{f"distributed.nanny.pre-spawn-environ.{n}": to for n, to in ALLOCATOR.items()},
         }
         self._opened.enter_context(dask.config.set(settings))
         try:
@@ -163,9 +199,10 @@ class LocalProcesses(Cluster):
                 security=True,
                 preload=[worker_setup.__name__],
                 silence_logs=logging.CRITICAL,
-                worker_dashboard_address=_LOOPBACK["dashboard_address"],
+                worker_dashboard_address=ANY_LOOPBACK_PORT,
                 scheduler_kwargs={"dashboard": False},
-                **_LOOPBACK,
+                host="127.0.0.1",
+                dashboard_address=ANY_LOOPBACK_PORT,
             )
         except RuntimeError as error:
             raise RunError(
@@ -173,53 +210,4 @@ class LocalProcesses(Cluster):
                 'must make its calls under `if __name__ == "__main__":`.'
             ) from None
         self._opened.callback(cluster.close)
-        return self._client_of(cluster)
-
-
-class BatchCluster(Cluster):
-    """Workers submitted as batch jobs through dask-jobqueue."""
-
-    def __init__(self, jobs: BatchJobs, options: ComputeOptions, shared_folder: str) -> None:
-        super().__init__(options.memory_limit)
-        self._jobs = jobs
-        self._count = options.workers or jobs.jobs * jobs.cores
-        self._shared_folder = shared_folder
-        self.description = f"the {jobs.system.upper()} cluster"
-        memory = parse_bytes(jobs.memory) // jobs.cores
-        self.capacity = resources.Capacity(
-            self._count, 1, min(memory, self._memory_limit or memory)
-        )
-
-    def make_cluster(self) -> Any:
-        """The dask-jobqueue cluster, before any job is submitted."""
-        try:
-            import dask_jobqueue
-        except ImportError:
-            raise InputError(
-                "[cluster] needs dask-jobqueue: install the `jobqueue` extra."
-            ) from None
-        given = dict(self._jobs.model_extra or {})
-        scheduler = {"dashboard_address": _LOOPBACK["dashboard_address"]}
-        arguments = {
-            "cores": self._jobs.cores,
-            "processes": self._jobs.cores,
-            "memory": self._jobs.memory,
-            # The scheduler must listen on the cluster's network, so only our workers get a key.
-            "security": True,
-            "shared_temp_directory": self._shared_folder,
-            **given,
-            "scheduler_options": scheduler | given.get("scheduler_options", {}),
-        }
-        try:
-            return getattr(dask_jobqueue, f"{self._jobs.system.upper()}Cluster")(**arguments)
-        except (TypeError, ValueError) as error:
-            raise InputError(f"[cluster]: {error}") from None
-
-    def _connect(self) -> distributed.Client:
-        cluster = self.make_cluster()
-        self._opened.callback(cluster.close)
-        submit = cluster.job_cls.submit_command
-        if shutil.which(submit) is None:
-            raise InputError(f"[cluster] needs the command {submit}, which is not on the PATH.")
-        cluster.scale(self._count)
         return self._client_of(cluster)

@@ -149,12 +149,12 @@ def _has_active_client() -> bool:
 def _choose_scheduler(options: ComputeOptions, shared_folder: str) -> Scheduler:
     if not (options.scheduler or options.cluster or options.workers or _has_active_client()):
         return Threads(options.memory_limit)
-    from detrem_dask.engine import clusters
+    from detrem_dask.engine import batch_cluster, clusters
 
     if options.scheduler:
         return clusters.RunningCluster(options.scheduler, options.memory_limit)
     if options.cluster:
-        return clusters.BatchCluster(options.cluster, options, shared_folder)
+        return batch_cluster.BatchCluster(options.cluster, options, shared_folder)
     if options.workers:
         return clusters.LocalProcesses(options.workers, options.memory_limit)
     return clusters.Cluster(options.memory_limit)

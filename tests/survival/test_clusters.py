@@ -4,15 +4,16 @@ import contextlib
 import os
 import subprocess
 import sys
+import threading
+import time
 
 import distributed
 import pytest
 
 import detrem_dask
-from detrem_dask.compute_options import ComputeOptions
-from detrem_dask.engine import resources
-from detrem_dask.engine.clusters import BatchCluster
-from tests.support import cli
+from detrem_dask.engine import clusters, runner
+from detrem_dask.engine.storage import files
+from tests.support import cli, mixture
 from tests.survival.study import (
     family,
     is_searching,
@@ -87,13 +88,8 @@ def test_repeated_deaths_name_the_cause(study, tmp_path):
     assert run.returncode == 1 and "2 workers died" in log and "--memory-limit" in log, log
 
 
-def test_the_active_client_does_the_work_and_sees_no_data(study, tmp_path):
-    options = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
-    with (
-        distributed.LocalCluster(1, threads_per_worker=2, processes=False, **options) as cluster,
-        distributed.Client(cluster),
-        distributed.get_task_stream() as stream,
-    ):
+def test_the_active_client_does_the_work_and_sees_no_data(study, tmp_path, in_process):
+    with distributed.get_task_stream() as stream:
         detrem_dask.run(study.config, out=tmp_path)
     study.assert_same(tmp_path)
     assert len(stream.data) > 42 and max(task["nbytes"] for task in stream.data) < 1000
@@ -121,20 +117,41 @@ def test_tls_comes_from_dasks_own_settings(study, tmp_path):
     study.assert_same(tmp_path / "out")
 
 
-@pytest.mark.parametrize(
-    ("system", "directive"),
-    [("slurm", "#SBATCH"), ("pbs", "#PBS"), ("sge", "#$"), ("lsf", "#BSUB")],
-)
-def test_job_scripts(tmp_path, system, directive):
-    table = {"system": system, "cores": 4, "memory": "8GB", "queue": "long"}
-    extra = {"use_stdin": True, "lsf_units": "mb"} if system == "lsf" else {}
-    options = ComputeOptions(cluster=table | extra | {"scheduler_options": {"host": "127.0.0.1"}})
-    batch = BatchCluster(options.cluster, options, str(tmp_path))
-    assert batch.capacity == resources.Capacity(4, 1, 2_000_000_000)
-    with batch.make_cluster() as cluster:
-        script = cluster.job_script()
-    assert directive in script and "long" in script
-    assert "tls://127.0.0.1" in script and "--nworkers 4" in script and "--nthreads 1" in script
+@pytest.fixture
+def in_process():
+    options = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
+    with (
+        distributed.LocalCluster(1, threads_per_worker=2, processes=False, **options) as cluster,
+        distributed.Client(cluster),
+    ):
+        yield cluster
+
+
+def test_records_that_nfs_shows_late_are_waited_for(in_process, monkeypatch):
+    read, names, first_asked = files.read, files.names, {}
+
+    def late(location):
+        if "/records/tile/" in location and threading.current_thread() is threading.main_thread():
+            since = first_asked.setdefault(location.rpartition("/")[0], time.monotonic())
+            return read(location) if time.monotonic() > since + 0.3 else None
+        return read(location)
+
+    monkeypatch.setattr(files, "read", late)
+    monkeypatch.setattr(files, "names", lambda at: [] if "/records/" in at else names(at))
+    assert detrem_dask.network(*mixture(), method="csnet").correlation.max() == 1 and first_asked
+
+
+def test_workers_that_cannot_work_end_the_run(in_process, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(runner, "of_code", lambda: threading.current_thread().name)
+        with pytest.raises(detrem_dask.RunError, match="another version"):
+            detrem_dask.network(*mixture(), method="csnet")
+    monkeypatch.setattr(clusters, "PAUSED_SECONDS", 0.1)
+    worker = in_process.workers[0]
+    worker.memory_manager.memory_pause_fraction = 1e-9
+    wait_until(lambda: worker.status.name == "paused", seconds=20)
+    with pytest.raises(detrem_dask.RunError, match="paused for lack of memory"):
+        detrem_dask.network(*mixture(), method="csnet")
 
 
 def test_an_allocations_limits_are_respected(study, tmp_path):

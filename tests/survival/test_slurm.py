@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT
-from tests.survival.study import free_port, running, started, wait_until
+from tests.support import ROOT, cli
+from tests.survival.study import free_port, is_searching, running, started, wait_until
 
 CONFIG = """
 ClusterName=test
@@ -31,7 +31,7 @@ SelectTypeParameters=CR_CPU_Memory
 SchedulerParameters=batch_sched_delay=0
 SlurmdParameters=config_overrides
 NodeName=node NodeAddr=127.0.0.1 NodeHostname=127.0.0.1 CPUs=2 RealMemory=4000
-PartitionName=main Nodes=node Default=YES
+PartitionName=main Nodes=node Default=YES MaxTime=180
 """
 
 
@@ -66,21 +66,46 @@ def said(variables, *command):
     return subprocess.run(command, env=variables, capture_output=True, text=True).stdout.strip()
 
 
-def test_workers_as_jobs(study, slurm, tmp_path):
-    cluster = """
+def table(more):
+    return f"""
     [cluster]
     system = "slurm"
-    jobs = 2
     memory = "1GB"
-    scheduler_options = {host = "127.0.0.1"}
-    worker_extra_args = ["--host 127.0.0.1", "--dashboard-address 127.0.0.1:0"]
+    scheduler_options = {{host = "127.0.0.1"}}
+    worker_extra_args = ["--host 127.0.0.1"]
+    {more}
     """
-    config = study.configured(tmp_path / "slurm.toml", cluster)
-    with running("run", config, "--out", "out", "--no-report", env=slurm, cwd=tmp_path) as run:
-        log = run.communicate(timeout=200)[1]
+
+
+def test_a_run_outlives_its_jobs(study, slurm, tmp_path):
+    """SLURM counts whole minutes, but our workers retire by the seconds that were asked for."""
+    config = study.configured(tmp_path / "slurm.toml", table('walltime = "0:06"'))
+    out = tmp_path / "my run's results"
+    with running("run", config, "--out", out.name, "--no-report", env=slurm, cwd=tmp_path) as run:
+        wait_until(lambda: is_searching(out), run)
+        said(slurm, "scancel", "--user=root", "--full", "--signal=KILL")
+        log = run.communicate(timeout=300)[1]
     assert run.returncode == 0, log
-    study.assert_same(tmp_path / "out")
-    assert said(slurm, "squeue", "-h", "-t", "all", "-o", "%j").split() == ["dask-worker"] * 2
+    study.assert_same(out)
+    assert "Jobs: 1 " in log and "another is submitted" in log and "Traceback" not in log
+    wait_until(lambda: not said(slurm, "squeue", "-h"), seconds=60)
+    assert set(tmp_path.iterdir()) == {config, out} and not list(out.rglob("*.pem"))
+
+
+@pytest.mark.parametrize(
+    ("more", "cause"),
+    [
+        ('queue = "none"', "invalid partition"),
+        ('walltime = "9:00:00"', "PartitionTimeLimit"),
+        ('python = "/no/python"\njobs = 2', "/no/python: No such file"),
+        ('shebang = "#!/no/shell"', "execve"),
+    ],
+)
+def test_jobs_that_never_work_end_the_run(study, slurm, tmp_path, monkeypatch, capsys, more, cause):
+    monkeypatch.setenv("SLURM_CONF", slurm["SLURM_CONF"])
+    config = study.configured(tmp_path / "slurm.toml", table(more))
+    assert cli("run", config, "--out", tmp_path / "out") == 1
+    assert cause in capsys.readouterr().err.rpartition("Error: ")[2]
     wait_until(lambda: not said(slurm, "squeue", "-h"), seconds=60)
 
 
