@@ -1,4 +1,4 @@
-"""The default network: against WGCNA on real tissue, at ten times the usual size, and on workers."""
+"""The default network: against WGCNA on real tissue, at ten times the size, and on workers."""
 
 import operator
 from pathlib import Path
