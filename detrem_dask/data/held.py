@@ -27,7 +27,7 @@ _KINDS = {
 _ORDER = ("scenario", "replicate", "group", "subject", "alias", "sample", "module", "cell_type")
 # In a network, a variable that has only these was by type before one type was selected.
 _BESIDE_TYPE = {"gene", *PAIR, "candidate", "group", "scenario", "replicate"}
-_NEVER_BY_TYPE = {"in_set", "group_size"}
+_NEVER_BY_TYPE = {"in_set", "group_size", "module_loading", "module_effect"}
 
 
 class HeldArrays(Arrays):

@@ -17,6 +17,7 @@ PAIR = ("gene_a", "gene_b")
 # Positions among the network's types and genes, with gene_a < gene_b.
 KEYS = [("cell_type", "u1"), ("gene_a", "i4"), ("gene_b", "i4")]
 BULK = "bulk"  # The one type of a network or a design that has no proportions
+TISSUE_WIDE = "tissue-wide"  # In place of a type, for a module that belongs to no one type
 _VALUES = ("correlation", "difference", "null_standard_error", "standard_error", "q_value")
 ROUNDING = 1e-4  # Tables round their numbers.
 

@@ -67,7 +67,7 @@ def _table(modules: pd.DataFrame, names: dict[str, str], folded: str = "") -> Te
             str(module),
             f"{len(own):,}",
             f"{own['edges'].sum() / (len(own) * (len(own) - 1)):.0%}",
-            number(own["connectivity"].sum() / own["edges"].sum()),
+            number(own["connectivity"].sum() / max(own["edges"].sum(), 1)),
             *(_times(own["reference_level"].dropna()) for _ in levels),
             ", ".join(
                 names[gene] + ("\N{NO-BREAK SPACE}(−)" if direction < 0 else "")

@@ -46,6 +46,8 @@ def read_config(
             key: _beside(folder, key, value, options)
             for key, value in (given[section] | table).items()
         } | {key: value for key, value in overrides.items() if key in options.model_fields}
+    if "reference" in overrides:
+        del given["network"]["reference"]
     try:
         network = NetworkCommand.parse(given["network"])
         needs_none = network.proportions is not None or not network.needs_proportions
@@ -73,6 +75,8 @@ def _sections_taking(key: str, path: str) -> list[str]:
         raise InputError(
             f"{path} has the unknown key {key!r}.{suggest(key, [*_taken(), *_sections()])}"
         )
+    if key == "reference":  # The network gets it with the proportions.
+        return ["deconvolve"]
     if len(sections) > 1 and key not in _SHARED:
         raise InputError(f"{path}: put {key!r} under [deconvolve] or [network].")
     return sections

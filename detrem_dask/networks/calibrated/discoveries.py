@@ -2,6 +2,7 @@
 
 One pass over the tiles counts all pairs in a histogram and keeps those that might be edges. The
 prior fitted to the histogram then picks among the kept ones, with no further matrix product.
+Pairs that a module claims are kept too, and are counted in a histogram of their own.
 """
 
 import logging
@@ -19,6 +20,7 @@ from detrem_dask.engine.blocks import block_count
 from detrem_dask.engine.storage import Recipe, Store, Variable
 from detrem_dask.networks.calibrated import bayes_math as bayes
 from detrem_dask.networks.calibrated import evidence_math
+from detrem_dask.networks.factors.joining_math import ModulePairs, count_claims
 from detrem_dask.networks.network_options import TileOptions
 from detrem_dask.networks.tile_writer import Contents, disk_bytes, write_network, writing_bytes
 from detrem_dask.preparation.design import Shape
@@ -27,6 +29,7 @@ from detrem_dask.preparation.normalise import Expression
 logger = logging.getLogger(__name__)
 
 _TILES_IN_A_SUM = 16  # Tiles keep their counts compressed, and are added in such runs
+_COUNTS = (bayes.SHAPE[0] + 1, bayes.SHAPE[1])  # The last row counts the claimed pairs
 _BEST_MEASURED = 0.01  # The share of pairs that `detectable` speaks of
 
 
@@ -52,6 +55,9 @@ class PairSource(Protocol):
     ) -> Iterator[tuple[slice, slice, np.ndarray, np.ndarray]]:
         """Some of a tile's rows and columns, and their values and variances (cell_type, pair)."""
 
+    def module_pairs(self, rows: slice, columns: slice) -> Mapping[int, ModulePairs]:
+        """For each type whose modules have a say in a tile."""
+
     def errors(self, edges: np.ndarray) -> tuple[np.ndarray, ...]:
         """The standard errors to store for `edges`, which have an `estimate` and an `error`."""
 
@@ -69,7 +75,7 @@ class Survey:
         return [bayes.EdgePosterior(*tables) for tables in self.store.load("prior", 0)]
 
     def detectable(self, fdr: float, what: str) -> dict[str, Variable]:
-        by_type = list(zip(self.store.read("total"), self.posteriors(), strict=True))
+        by_type = list(zip(self.store.read("total")[:, :-1], self.posteriors(), strict=True))
         shares = {
             f"detectable_{what}": (_BEST_MEASURED, "the best-measured 1% of pairs"),
             f"typical_detectable_{what}": (0.5, "the median pair"),
@@ -120,7 +126,7 @@ def survey_pairs(
     dims = ("cell_type", "error", "z")
     labels = {
         "tile": len(stage.tiling),
-        **dict(zip(dims, (len(written), *bayes.SHAPE), strict=True)),
+        **dict(zip(dims, (len(written), *_COUNTS), strict=True)),
     }
     counts = Variable(("tile", *dims), "Pairs", "uint32", chunks={"tile": 1})
     stage.begin(labels, {"counts": counts, "total": Variable(dims, "Pairs in all tiles")})
@@ -134,23 +140,30 @@ def _survey_tile(source: PairSource, store: Store, tile: Tile) -> None:
     (index, rows, columns), written = tile, store.plan.settings["types"]
     dtype = edge_dtype(("estimate", "error"), store.plan.settings["precision"])
     left, right = source.estimable(rows)[written], source.estimable(columns)[written]
-    counts = np.zeros((len(written), *bayes.SHAPE), np.uint32)
-    found = []
+    counts = np.zeros((len(written), *_COUNTS), np.uint32)
+    modules, found = source.module_pairs(rows, columns), []
     for own_rows, own_columns, estimate, variance in source.estimates(rows, columns):
         gene_a = np.arange(own_rows.start, own_rows.stop) + rows.start
         gene_b = np.arange(own_columns.start, own_columns.stop) + columns.start
+        is_upper = (gene_a[:, None] < gene_b).ravel()
         is_counted = left[:, own_rows, None] & right[:, None, own_columns]
-        if rows == columns:
-            is_counted &= gene_a[:, None] < gene_b
+        shape, is_counted = is_counted.shape, is_counted.reshape(len(written), -1) & is_upper
         if written != list(range(len(estimate))):
             estimate, variance = estimate[written], variance[written]
-        error = np.sqrt(variance)
-        kept = bayes.count_pairs(
-            estimate, error, is_counted.reshape(error.shape), source.most, counts
-        )
-        k, i, j = np.unravel_index(kept, is_counted.shape)
+        error, claimed = np.sqrt(variance), []
+        for k, pairs in enumerate(map(modules.get, written)):
+            if pairs is not None:
+                error[k] *= np.sqrt(pairs.inflation(own_rows, own_columns)).ravel()
+                places, null_chance = pairs.claims(own_rows, own_columns, estimate[k], error[k])
+                places, null_chance = places[is_upper[places]], null_chance[is_upper[places]]
+                counts[k, -1] += count_claims(null_chance, _COUNTS[1]).astype(np.uint32)
+                is_counted[k, places] = False
+                claimed.append(places + k * len(is_upper))
+        kept = bayes.count_pairs(estimate, error, is_counted, source.most, counts)
+        kept = np.sort(np.concatenate([kept, *claimed]), kind="stable")
+        types, i, j = np.unravel_index(kept, shape)
         values = estimate.ravel()[kept], error.ravel()[kept]
-        found.append(make_edges(dtype, k, gene_a[i], gene_b[j], *values))
+        found.append(make_edges(dtype, types, gene_a[i], gene_b[j], *values))
     candidates = np.concatenate(found, dtype=dtype)
     del found
     store.save("tile", index, candidates[np.argsort(candidates["cell_type"], kind="stable")])
@@ -166,7 +179,7 @@ def _add_counts(store: Store, index: int) -> None:
 
 
 def _fit_priors(total: np.ndarray, most: float, store: Store, index: int) -> None:
-    posteriors = [bayes.fit_posterior(counts, most) for counts in total]
+    posteriors = [bayes.fit_posterior(counts[:-1], most) for counts in total]
     store.save("prior", index, np.array([[own.log_q, own.mean] for own in posteriors]))
     store.write("total", ..., total)
 
@@ -181,11 +194,17 @@ def call_edges(job: Job, store: Store, survey: Survey, fdr: float, contents: Con
 def _call_tile(survey: Survey, fdr: float, dtype: np.dtype, tile: Tile) -> list[np.ndarray]:
     candidates = survey.store.load("tile", tile.number)
     bounds = np.searchsorted(candidates["cell_type"], np.arange(len(survey.written) + 1))
-    called = []
+    called, modules = [], survey.source.module_pairs(tile.rows, tile.columns)
+    claim_counts = survey.store.read("total", (slice(None), _COUNTS[0] - 1))
     for k, posterior in enumerate(survey.posteriors()):
         own = candidates[bounds[k] : bounds[k + 1]]
         q_value, mean = posterior.look_up(own["estimate"], own["error"])
-        is_edge = (q_value <= fdr) & (mean * own["estimate"] > 0)
+        q_value[mean * own["estimate"] <= 0] = 1
+        if pairs := modules.get(survey.written[k]):
+            a, b = own["gene_a"] - tile.rows.start, own["gene_b"] - tile.columns.start
+            residual = own["estimate"], own["error"], q_value, mean
+            mean, own["error"], q_value = pairs.join(a, b, residual, claim_counts[k])
+        is_edge = q_value <= fdr
         edges = own[is_edge]
         edges["estimate"], edges["cell_type"] = mean[is_edge], survey.written[k]
         values = edges["estimate"], *survey.source.errors(edges), q_value[is_edge]

@@ -27,6 +27,15 @@ class Samples:
     proportions: np.ndarray  # (sample, cell_type)
     weight: np.ndarray  # Below 1 for a sample that is noisy in most genes
     error: np.ndarray | None = None  # If refitted, their covariance (sample, cell_type, cell_type)
+    donors: np.ndarray | None = None  # Numbered from 0
+
+    @property
+    def donor_numbers(self) -> np.ndarray:
+        return np.arange(len(self.weight)) if self.donors is None else self.donors
+
+    @property
+    def was_refitted(self) -> bool:
+        return self.error is not None and bool(self.error.any())
 
     @property
     def variance_design(self) -> np.ndarray:
@@ -59,7 +68,7 @@ class GeneModels:
     mean: np.ndarray  # (cell_type, gene)
     mean_variance: np.ndarray  # The squared standard error of that mean (cell_type, gene)
     variance: np.ndarray  # (component, gene)
-    uncertainty: np.ndarray  # EdgePosterior variance of log variance (cell_type, gene)
+    uncertainty: np.ndarray  # Posterior variance of log variance (cell_type, gene)
 
     @property
     def estimable(self) -> np.ndarray:
@@ -70,22 +79,58 @@ class GeneModels:
         return GeneModels(*(part[:, genes] for part in vars(self).values()))
 
 
+def can_be_modelled(expression: np.ndarray) -> np.ndarray:
+    """Whether each gene (row) varies, and is above 0 in enough samples."""
+    least = min(_LEAST_EXPRESSED, expression.shape[1] / 2)
+    return ~is_constant(expression) & (np.count_nonzero(expression, axis=1) >= least)
+
+
+def variance_centre(mean: np.ndarray, mean_variance: np.ndarray, design: np.ndarray) -> np.ndarray:
+    """Where the prior puts s (gene, component), up to a factor for each gene.
+
+    It is E μ², so that a mean that is 0 only within its error leaves room for a variance.
+    """
+    typical, centre = design.mean(axis=1), np.maximum(mean, 0) ** 2 + mean_variance
+    return np.column_stack([centre, _NOISE_SHARE * centre @ typical[:-1] / typical[-1]])
+
+
+def variance_step(
+    ratio: np.ndarray,
+    inverse: np.ndarray,
+    variance: np.ndarray,
+    centre: np.ndarray,
+    design: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """One step of Fisher scoring for log s: the factors on s, and its posterior's information.
+
+    `inverse` is 1 / V and `ratio` the squared residuals over V, both (gene, sample).
+    """
+    # The prior leaves the common scale free.
+    prior = np.diag([*[_PRIOR_SD**-2] * (len(design) - 1), _NOISE_SD**-2])
+    prior -= np.outer(prior.diagonal(), prior.diagonal()) / prior.trace()
+    excess = np.minimum(ratio, _MOST_IN_FIT**2) - 1
+    score = (excess * inverse) @ design.T * variance / 2 - np.log(variance / centre) @ prior
+    information = (inverse**2 @ row_products(design.T)).reshape(-1, *prior.shape)
+    information = information * variance[:, :, None] * variance[:, None] / 2 + prior
+    step = np.linalg.solve(information, score[..., None])[..., 0]
+    return np.exp(np.clip(step, -1.5, 1.5)), information
+
+
 def fit_gene_models(expression: np.ndarray, samples: Samples) -> GeneModels:
     """`expression` is (gene, sample). No type may be 0 in every sample."""
     proportions = samples.proportions
-    types, count = proportions.shape[1], len(proportions)
+    types = proportions.shape[1]
     mean = pseudo_inverse(proportions) @ expression.T
     mean_variance, uncertainty = np.zeros((2, *mean.shape))
     variance = np.zeros((types + 1, len(expression)))
-    products = row_products(proportions), row_products(samples.variance_design.T)
+    products = row_products(proportions)
     for batch in gene_batches(expression):
         values = expression[batch]
         spread = (values - mean[:, batch].T @ proportions.T).std(axis=1)
-        is_usable = (spread > _ROUNDING * values.max(axis=1)) & ~is_constant(values)
-        is_usable &= np.count_nonzero(values, axis=1) >= min(_LEAST_EXPRESSED, count / 2)
+        is_usable = (spread > _ROUNDING * values.max(axis=1)) & can_be_modelled(values)
         genes, scale = batch.start + np.flatnonzero(is_usable), spread[is_usable]
         if len(genes):
-            fitted = _fit_scaled(values[is_usable] / scale[:, None], samples, *products)
+            fitted = _fit_scaled(values[is_usable] / scale[:, None], samples, products)
             mean[:, genes] = fitted.mean * scale
             mean_variance[:, genes] = fitted.mean_variance * scale**2
             variance[:, genes] = fitted.variance * scale**2
@@ -93,16 +138,11 @@ def fit_gene_models(expression: np.ndarray, samples: Samples) -> GeneModels:
     return GeneModels(mean, mean_variance, variance, uncertainty)
 
 
-def _fit_scaled(
-    x: np.ndarray, samples: Samples, mean_products: np.ndarray, variance_products: np.ndarray
-) -> GeneModels:
+def _fit_scaled(x: np.ndarray, samples: Samples, mean_products: np.ndarray) -> GeneModels:
     """Weighted least squares for the means, and Fisher scoring for the log variances, in turn."""
     p, h = samples.proportions, samples.variance_design
     count, types = p.shape
     typical = h.mean(axis=1)
-    # The prior leaves the common scale free.
-    prior = np.diag([*[_PRIOR_SD**-2] * types, _NOISE_SD**-2])
-    prior -= np.outer(prior.diagonal(), prior.diagonal()) / prior.trace()
     freedom = count / max(count - types, 1)
     weights = np.broadcast_to(samples.weight, x.shape)
     for round_ in range(_ROUNDS):
@@ -114,24 +154,17 @@ def _fit_scaled(
         mean = np.einsum("gkl,gl->gk", solver, (weights * x) @ p)
         mean_variance = solver.diagonal(axis1=1, axis2=2)
         squares = (x - mean @ p.T) ** 2 * freedom
-        # E μ², so that a mean that is 0 only within its error leaves room for a variance.
-        centre = np.maximum(mean, 0) ** 2 + mean_variance
-        centre = np.column_stack([centre, _NOISE_SHARE * centre @ typical[:-1] / typical[-1]])
+        centre = variance_centre(mean, mean_variance, h)
         if round_ == 0:
             # A start from absolute residuals is little moved by one wild value.
             level = np.pi / 2 * np.sqrt(squares).mean(axis=1) ** 2
             variance = centre * (level / (centre @ typical))[:, None]
         inverse = 1 / (variance @ h)
-        excess = np.minimum(squares * inverse, _MOST_IN_FIT**2) - 1
-        score = (excess * inverse) @ h.T * variance / 2 - np.log(variance / centre) @ prior
-        information = (inverse**2 @ variance_products).reshape(-1, types + 1, types + 1)
-        covariance = np.linalg.inv(
-            information * variance[:, :, None] * variance[:, None] / 2 + prior
-        )
-        variance = variance * np.exp(np.clip(np.einsum("gkl,gl->gk", covariance, score), -1.5, 1.5))
+        factors, information = variance_step(squares * inverse, inverse, variance, centre, h)
+        variance = variance * factors
         inverse = 1 / (variance @ h)
         weights = inverse * _MOST_IN_FIT / np.maximum(np.sqrt(squares * inverse), _MOST_IN_FIT)
-    uncertainty = covariance.diagonal(axis1=1, axis2=2)[:, :-1]
+    uncertainty = np.linalg.inv(information).diagonal(axis1=1, axis2=2)[:, :-1]
     return GeneModels(mean.T, mean_variance.T, variance.T, uncertainty.T)
 
 

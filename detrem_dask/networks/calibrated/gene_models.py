@@ -18,6 +18,7 @@ from detrem_dask.networks.calibrated.gene_math import (
 from detrem_dask.networks.calibrated.panel import read_samples
 from detrem_dask.networks.calibrated.propagation_math import fit_edge_rates
 from detrem_dask.networks.calibrated.refit_math import refit_factors
+from detrem_dask.networks.factors.module_stages import ModuleFit
 from detrem_dask.numerics.donors import mean_inflation, repeat_factors
 from detrem_dask.numerics.moments import present_types
 from detrem_dask.numerics.residuals import bounded, gene_batches
@@ -73,6 +74,7 @@ class ModelFit:
     def values(self, genes: Genes) -> np.ndarray:
         """Expression (gene, sample)."""
         values, columns = self.expression.read("expression", genes), self.store.read("column")
+        values = values.astype(float, copy=False)
         return values if len(columns) == values.shape[1] else values.take(columns, axis=1)
 
     def residuals(self, genes: Genes, dtype: str) -> np.ndarray:
@@ -114,9 +116,13 @@ def model_plan(shape: Shape) -> Blocks:
 
 
 def fit_models(
-    job: Job, expression: Expression, assessed: Samples, keep: np.ndarray | None = None
+    job: Job,
+    expression: Expression,
+    assessed: Samples,
+    modules: ModuleFit,
+    keep: np.ndarray | None = None,
 ) -> ModelFit:
-    """Fit the design's samples, or those where `keep` is true."""
+    """Fit what `modules` leave of the design's samples, or those where `keep` is true."""
     design = expression.design
     everyone = np.arange(len(design.positions))
     columns = everyone if keep is None else everyone[keep]
@@ -124,14 +130,14 @@ def fit_models(
     assert assessed.error is not None, "`assess_samples` gives 0 without a refit"
     proportions = assessed.proportions[np.ix_(columns, present)]
     error = assessed.error[np.ix_(columns, present, present)]
-    donors = design.donor_numbers[columns]
+    donors = assessed.donor_numbers[columns]
     weight = assessed.weight[columns]
     inputs = {
-        "expression": expression.store.fingerprint,
+        "expression": modules.store.fingerprint,
         "design": of_values(columns, present, proportions, error, weight, donors),
     }
     stage = Stage(job, Recipe("models", {}, inputs), model_plan(expression.shape))
-    (samples, types), fit = proportions.shape, ModelFit(expression.store, stage.store)
+    (samples, types), fit = proportions.shape, ModelFit(modules.expression, stage.store)
     by_gene = partial(Variable, compressed=False)
     stage.begin(
         {"component": types + 1},
@@ -154,11 +160,11 @@ def fit_models(
         },
         types=len(design.cell_types),
         present=present.tolist(),
-        freedom=1 - types / samples - expression.covariates / len(everyone),
+        freedom=1 - types / samples - (expression.covariates + modules.freedom) / len(everyone),
     )
     stage.map_blocks(partial(_fit_block, fit))
-    stage.run("prototypes", partial(_choose_prototypes, expression.store))
-    stage.run("rates", partial(_fit_edge_rates, expression.store))
+    stage.run("prototypes", partial(_choose_prototypes, modules.expression))
+    stage.run("rates", partial(_fit_edge_rates, modules.expression))
     stage.seal()
     return fit
 

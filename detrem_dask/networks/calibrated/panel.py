@@ -1,10 +1,10 @@
-"""What a panel of the cohort's genes says of its samples: their noise, and their proportions.
+"""What a panel of the cohort's genes says of its samples: their noise, donors and proportions.
 
 The panel holds the whole cohort's best markers, whichever genes the network is to have.
 """
 
 import logging
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -12,10 +12,16 @@ import numpy as np
 from detrem_dask.data.cohort import Cohort
 from detrem_dask.engine import Blocks, Job, Stage, gather_blocks, gene_blocks
 from detrem_dask.engine.storage import Recipe, Store, Variable, of_values
-from detrem_dask.errors import some
-from detrem_dask.networks.calibrated.gene_math import Samples
-from detrem_dask.networks.calibrated.refit_math import best_trackers, refit_proportions, tracking
+from detrem_dask.errors import InputError, some
+from detrem_dask.networks.calibrated.gene_math import Samples, can_be_modelled
+from detrem_dask.networks.calibrated.refit_math import (
+    MismatchError,
+    best_trackers,
+    refit_proportions,
+    tracking,
+)
 from detrem_dask.networks.calibrated.weight_math import weigh_samples
+from detrem_dask.networks.factors.kinship_math import find_donors
 from detrem_dask.numerics.moments import present_types
 from detrem_dask.preparation.design import Design, Shape
 from detrem_dask.preparation.normalise import Expression, Selection, normalise
@@ -25,10 +31,37 @@ logger = logging.getLogger(__name__)
 _VALUES = 2_000_000  # Genes × samples
 _LEAST_GENES, _MOST_GENES = 200, 1000
 _OUTLIER_WEIGHT = 0.25
+_STRANGERS = 0.02  # Groups of alike samples, for each sample, that deserve no warning
+
+
+class MismatchedProportionsError(InputError):
+    """The proportions do not describe the samples whose names they bear."""
+
+
+@dataclass(frozen=True)
+class Assessment:
+    samples: Samples  # With a column for every type
+    panel: Expression
+
+    @property
+    def types(self) -> np.ndarray:
+        """The positions of those that some sample has."""
+        return present_types(self.samples.proportions)
+
+    @property
+    def present(self) -> Samples:
+        """With only those types."""
+        own, types = self.samples, self.types
+        error = None if own.error is None else own.error[:, types][:, :, types]
+        return Samples(own.proportions[:, types], own.weight, error, own.donors)
+
+    @property
+    def fingerprint(self) -> str:
+        return of_values(*vars(self.samples).values())
 
 
 def panel_plans(shape: Shape) -> tuple[Blocks, Blocks]:
-    samples, types, genes = shape.samples, shape.types, min(_panel_size(shape), shape.cohort_genes)
+    samples, types, genes = shape.samples, shape.types, min(panel_size(shape), shape.cohort_genes)
     memory = 8 * (7 * genes * samples + 4 * genes**2 + 6 * samples * (types + 1) ** 2)
     return (
         gene_blocks("Markers", shape.cohort_genes, 4 * 8 * samples, 8 * types),
@@ -36,37 +69,54 @@ def panel_plans(shape: Shape) -> tuple[Blocks, Blocks]:
     )
 
 
-def _panel_size(shape: Shape) -> int:
+def panel_size(shape: Shape) -> int:
     return int(np.clip(_VALUES // shape.samples, _LEAST_GENES, _MOST_GENES))
 
 
-def assess_samples(job: Job, expression: Expression, may_refit: bool) -> Samples:
-    """Weights and proportions for the design's samples, with a column for every type."""
-    design = expression.design
-    factors = expression.size_factors
+def assess_samples(job: Job, expression: Expression, may_refit: bool) -> Assessment:
+    """Weights, donors and proportions for the design's samples."""
+    design, factors = expression.design, expression.size_factors
     panel = normalise(job, _panel_selection(job, expression.selection, factors), factors)
-    inputs = {"panel": panel.store.fingerprint, "proportions": of_values(design.proportions)}
-    recipe = Recipe("samples", {"refit": may_refit}, inputs)
-    stage, (samples, types) = (
-        Stage(job, recipe, panel_plans(panel.shape)[1]),
-        design.proportions.shape,
+    given = of_values(design.proportions, design.donor_numbers)
+    recipe = Recipe(
+        "samples", {"refit": may_refit}, {"panel": panel.store.fingerprint, "of": given}
     )
-    by_type = partial(Variable, ("sample", "cell_type"))
-    # Drawn in the order of the samples' names, so that their order in a file does not matter.
-    ranks = np.argsort(np.argsort(design.samples))
-    noise = np.random.default_rng(0).standard_normal((samples, types))[ranks]
+    stage = Stage(job, recipe, panel_plans(panel.shape)[1])
+    by_type, by_sample = partial(Variable, ("sample", "cell_type")), partial(Variable, ("sample",))
     stage.begin(
-        labels={"other_type": types},
+        labels={"other_type": len(design.cell_types)},
         variables={
             "given": by_type("Proportions", values=design.proportions),
-            "noise": by_type("For the refit", values=noise),
+            "named_donor": by_sample("A number", "int64", values=design.donor_numbers),
             "proportions": by_type("Given, or refitted"),
             "error": Variable(("sample", "cell_type", "other_type"), "Covariance of a refit, or 0"),
-            "weight": Variable(("sample",), "Below 1 for a noisy sample"),
+            "weight": by_sample("Below 1 for a noisy sample"),
+            "donor": by_sample("A number, shared also by samples that are too alike", "int64"),
         },
     )
     stage.run("panel", partial(_assess, panel.store))
-    assessed = read_samples(stage.seal())
+    store = stage.seal()
+    if store.results("panel")[0]["is_mismatched"]:
+        raise MismatchedProportionsError(
+            "The proportions do not describe these samples: the cohort's composition clearly "
+            "varies, but hardly as they say. Check that each row of the proportions has its own "
+            "sample's name, or estimate them again with `deconvolve`."
+        )
+    _describe(design, assessed := read_samples(store))
+    return Assessment(assessed, panel)
+
+
+def _describe(design: Design, assessed: Samples) -> None:
+    donors, named = assessed.donor_numbers, design.donor_numbers
+    joined = np.flatnonzero(np.bincount(donors[np.unique(named, return_index=True)[1]]) > 1)
+    # A few pairs of strangers are this alike by chance, and joining them costs nothing.
+    if len(joined) > _STRANGERS * len(donors):
+        example = some(design.subset(donors == joined[0]).samples)
+        logger.warning(
+            f"{np.isin(donors, joined).sum():,} samples are so like another that they are probably "
+            f"copies or come from one donor, such as {example}. They count as one donor's. If you "
+            "know the donors, name them with --samples and --donor-key."
+        )
     if (is_outlier := assessed.weight < _OUTLIER_WEIGHT).any():
         logger.warning(
             f"Giving little weight to {is_outlier.sum()} samples that stray from the fit in most "
@@ -80,16 +130,15 @@ def assess_samples(job: Job, expression: Expression, may_refit: bool) -> Samples
                 f"{by:.3f} ({name})" for name, by in zip(design.cell_types, change, strict=True)
             ),
         )
-    return assessed
 
 
 def read_samples(store: Store) -> Samples:
-    return Samples(*(store.read(name) for name in ("proportions", "weight", "error")))
+    return Samples(*(store.read(name) for name in ("proportions", "weight", "error", "donor")))
 
 
 def _panel_selection(job: Job, selection: Selection, factors: np.ndarray) -> Selection:
     design = selection.design
-    count = _panel_size(selection.shape)
+    count = panel_size(selection.shape)
     genes = np.arange(len(design.cohort.genes))
     if len(genes) > count:
         # Ties go by name, so that the genes' order in a file does not matter.
@@ -116,13 +165,18 @@ def _track_block(
     return tracking(cohort.read(samples, genes).T / factors, proportions)
 
 
-def _assess(panel: Store, store: Store, _: int) -> None:
+def _assess(panel: Store, store: Store, _: int) -> dict[str, bool]:
     values, proportions = panel.read("expression"), store.read("given")
+    values = values[np.argsort(values.mean(axis=1), kind="stable")]  # Whatever a file's order
     present, error = present_types(proportions), np.zeros(store.shape("error"))
     samples = weigh_samples(values, proportions[:, present])
     if store.plan.settings["refit"]:
-        is_scaled = panel.plan.settings["normalize"] != "none"
-        refitted = refit_proportions(values, samples, store.read("noise")[:, present], is_scaled)
+        try:
+            refitted = refit_proportions(
+                values, samples, has_size_factors=panel.plan.settings["normalize"] != "none"
+            )
+        except MismatchError:
+            return {"is_mismatched": True}
         if refitted is not samples:
             samples = weigh_samples(values, refitted.proportions)
             error[:, present[:, None], present] = refitted.error
@@ -130,3 +184,6 @@ def _assess(panel: Store, store: Store, _: int) -> None:
     store.write("proportions", ..., proportions)
     store.write("error", ..., error)
     store.write("weight", ..., samples.weight)
+    donors = find_donors(values[can_be_modelled(values)], samples, store.read("named_donor"))
+    store.write("donor", ..., donors)
+    return {"is_mismatched": False}

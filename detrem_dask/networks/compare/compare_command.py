@@ -9,6 +9,7 @@ from detrem_dask.data.network import StoredNetwork
 from detrem_dask.engine import StagePlan, open_job
 from detrem_dask.engine.storage import Recipe, Store, of_values
 from detrem_dask.io.tsv import tsv
+from detrem_dask.networks.calibrated.calibrated_estimator import Calibrated
 from detrem_dask.networks.calibrated.calibrated_options import CalibratedOptions
 from detrem_dask.networks.calibrated.discoveries import (
     call_edges,
@@ -21,7 +22,7 @@ from detrem_dask.networks.calibrated.panel import assess_samples, panel_plans
 from detrem_dask.networks.compare import contrast
 from detrem_dask.networks.compare.compare_options import CompareCommand, ContrastOptions
 from detrem_dask.networks.compare.permutations import find_gene_set, permutation_plan, set_variables
-from detrem_dask.networks.network_estimator import NetworkEstimator
+from detrem_dask.networks.factors.module_stages import fit_modules, module_plans
 from detrem_dask.networks.network_options import TileOptions
 from detrem_dask.preparation.cohort_options import GeneOptions
 from detrem_dask.preparation.design import Shape, load_design
@@ -48,7 +49,7 @@ def compare(options: CompareCommand) -> Store | None:
         selection = replace(select_expression(design, options, in_second), kept=gene_set)
         estimator = _Comparison(job, design, options.model_copy(update={"contrast": groups}))
         declared = ContrastOptions, CalibratedOptions, GeneOptions, TileOptions
-        inputs = selection.inputs | {"gene_set": of_values(gene_set)}
+        inputs = selection.inputs | estimator.inputs | {"gene_set": of_values(gene_set)}
         recipe = Recipe.of("comparison", options, *declared, **inputs)
         plans = selection.plans() + estimator.plans(selection.shape)
         if gene_set is not None:
@@ -64,11 +65,11 @@ def compare(options: CompareCommand) -> Store | None:
     return job.result(NAME)
 
 
-class _Comparison(NetworkEstimator):
+class _Comparison(Calibrated):
     def plans(self, shape: Shape) -> list[StagePlan]:
         values = len(contrast.Differences.values)
         pairs = survey_plan(shape, len(self.written), values, self.options, fits=2)
-        return [*panel_plans(shape), model_plan(shape), model_plan(shape), pairs]
+        return [*panel_plans(shape), *module_plans(shape), *[model_plan(shape)] * 2, pairs]
 
     def fit(self, store: Store, expression: Expression) -> None:
         job, options, written, selection = (
@@ -79,8 +80,12 @@ class _Comparison(NetworkEstimator):
         )
         in_second, gene_set = selection.groups, selection.kept
         assert in_second is not None
-        samples = assess_samples(job, expression, may_refit=not options.keep_proportions)
-        first, second = (fit_models(job, expression, samples, s) for s in (~in_second, in_second))
+        assessed = assess_samples(job, expression, may_refit=not options.keep_proportions)
+        modules = fit_modules(job, expression, assessed, self.profile, in_second)
+        first, second = (
+            fit_models(job, expression, assessed.samples, modules, side)
+            for side in (~in_second, in_second)
+        )
         source = contrast.Differences(first, second, options.precision)
         variables = {}
         if gene_set is not None:

@@ -1,7 +1,7 @@
 """Two groups of a sample sheet, and their differences in pairs, proportions and type means."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
@@ -14,6 +14,7 @@ from detrem_dask.errors import InputError, some
 from detrem_dask.networks.calibrated.gene_models import ModelFit
 from detrem_dask.networks.compare.compare_options import CompareCommand
 from detrem_dask.networks.compare.difference_math import estimate_differences, group_effects
+from detrem_dask.networks.factors.joining_math import ModulePairs
 from detrem_dask.options import suggest
 from detrem_dask.preparation.covariate_math import centred_basis, explained_shares
 from detrem_dask.preparation.design import Design, check_separable, column
@@ -96,6 +97,9 @@ class Differences:
                 (a.gram, a.target), (b.gram, b.target), rates, scale_variance.reshape(len(left), -1)
             )
             yield a.rows, a.columns, whole(estimate), whole(variance, 1)
+
+    def module_pairs(self, rows: slice, columns: slice) -> Mapping[int, ModulePairs]:
+        return {}
 
     def errors(self, edges: np.ndarray) -> tuple[np.ndarray, ...]:
         return (edges["error"],)

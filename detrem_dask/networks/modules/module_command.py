@@ -4,7 +4,6 @@ import logging
 
 import pandas as pd
 
-from detrem_dask.data.cell_types import type_positions
 from detrem_dask.data.results import open_results
 from detrem_dask.engine.storage import write_outputs
 from detrem_dask.io.tsv import tsv
@@ -19,10 +18,14 @@ def modules(options: ModulesCommand) -> pd.DataFrame:
     folder = open_results(options.folder)
     network = folder.network()
     table = module_table(folder, network, options)
-    for k in type_positions(options.cell_types, network.cell_types, "--cell-types"):
-        name = network.cell_types[k]
+    for name in dict.fromkeys([*(options.cell_types or network.cell_types), *table["cell_type"]]):
         own = table[table["cell_type"] == name]
-        logger.info("%s: %d modules, of %s genes", name, own["module"].nunique(), f"{len(own):,}")
+        logger.info(
+            "%s: %d modules, of %s genes",
+            name,
+            own["module"].nunique(),
+            f"{own['gene'].nunique():,}",
+        )
     if doubtful := table[is_doubtful(table)].groupby(["cell_type", "module"]).ngroups:
         logger.warning(
             f"{doubtful} of the modules may belong to another type: in the reference, their own "

@@ -9,7 +9,9 @@ from detrem_dask.options import Names, Options, Source
 class ModuleOptions(Options):
     """Modules"""
 
-    cell_types: Names = Field(None, description="List only the modules of these cell types.")
+    cell_types: Names = Field(
+        None, description="List only the modules of these cell types, or the `tissue-wide` ones."
+    )
     min_size: int = Field(5, ge=3, description="Leave out modules with fewer genes than this.")
     merge: float = Field(
         0.25,

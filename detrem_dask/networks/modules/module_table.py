@@ -1,4 +1,4 @@
-"""Each type's modules and hubs, in at most three passes over a network's edge lists."""
+"""A network's modules and hubs: those that it learned, or else the communities of its edges."""
 
 from collections.abc import Iterator, Sequence
 
@@ -7,8 +7,9 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from detrem_dask.data.cell_types import type_positions
-from detrem_dask.data.network import Network
+from detrem_dask.data.network import TISSUE_WIDE, Network
 from detrem_dask.data.results import Results
+from detrem_dask.networks.factors.joining_math import LEAST_EDGE
 from detrem_dask.networks.modules import community_math
 from detrem_dask.networks.modules.module_options import ModuleOptions
 from detrem_dask.networks.modules.reference_levels import LOW_LEVEL, reference_levels
@@ -16,12 +17,85 @@ from detrem_dask.networks.query.evidence import firm_edges
 
 # A type with more edges than this many a gene is searched on a sample of them.
 EDGES_PER_GENE = 50
+_COLUMNS = [
+    "cell_type",
+    "module",
+    "gene",
+    "hub_rank",
+    "edges",
+    "connectivity",
+    "direction",
+    "reference_level",
+    "loading",
+]
+
+
+def has_learned_modules(network: Network) -> bool:
+    return "module_loading" in network.store
 
 
 def module_table(folder: Results, network: Network, options: ModuleOptions) -> pd.DataFrame:
-    """A row for each gene of each module. Modules go by size, and their genes hubs first."""
-    types = type_positions(options.cell_types, network.cell_types, "--cell-types")
-    shape = len(network.cell_types), network.tiling.genes
+    """A row for each gene of each module. Modules go by type and size, their genes hubs first."""
+    homes = [*network.cell_types, *[TISSUE_WIDE] * has_learned_modules(network)]
+    types = type_positions(options.cell_types, homes, "--cell-types")
+    find = _learned if has_learned_modules(network) else _communities
+    table = find(network, types, options)
+    kind, gene = table["kind"].to_numpy(), table["gene"].to_numpy()
+    module = np.zeros((len(network.cell_types) + 1, len(network.genes)), np.int32)
+    module[kind, gene] = table["module"]
+    # The last row is for the tissue-wide modules, which have no edges and no level.
+    degree, connectivity = (
+        np.pad(a, [(0, 1), (0, 0)]) for a in _links_within(network, module[:-1])
+    )
+    levels = reference_levels(folder, homes, network.genes.ids).to_numpy()
+    table = table.assign(
+        cell_type=np.array(homes, object)[kind],
+        gene=np.array(network.genes.ids, object)[gene],
+        edges=degree[kind, gene],
+        connectivity=connectivity[kind, gene].round(6),
+        reference_level=levels[kind, gene].round(3),
+    )
+    strength = "strength" if "strength" in table else "connectivity"
+    table = table.iloc[np.lexsort((-table[strength], table["module"], kind))]
+    table["hub_rank"] = table.groupby(["cell_type", "module"]).cumcount() + 1
+    return table.reindex(columns=_COLUMNS).reset_index(drop=True)
+
+
+def is_doubtful(table: pd.DataFrame) -> pd.Series:
+    """For each row, whether the reference says that its type barely expresses its module."""
+    return table.groupby(["cell_type", "module"])["reference_level"].transform("median") < LOW_LEVEL
+
+
+def _learned(network: Network, types: Sequence[int], options: ModuleOptions) -> pd.DataFrame:
+    """Within a type, a gene is listed in the module that it follows most."""
+    store, wide = network.store, len(network.cell_types)
+    loading, numbers = np.nan_to_num(store.read("module_loading")), store.read("module")
+    places = {name: k for k, name in enumerate([*network.cell_types, TISSUE_WIDE])}
+    kinds = np.array([places.get(name, -1) for name in store.labels("module_cell_type")], int)
+    size = np.abs(loading)
+    is_listed = (size**2 >= LEAST_EDGE) & np.isin(kinds, types)[:, None]
+    for k in set(kinds.tolist()) - {wide}:
+        own = np.flatnonzero(kinds == k)
+        is_listed[own] &= own[:, None] == own[size[own].argmax(axis=0)]
+    row, gene = np.nonzero(is_listed & (is_listed.sum(axis=1) >= options.min_size)[:, None])
+    share = np.ones((wide + 1, len(network.genes)))
+    if "expression_share" in store:
+        share[:wide] = store.read("expression_share")
+    return pd.DataFrame(
+        {
+            "kind": kinds[row],
+            "module": numbers[row],
+            "gene": gene,
+            "direction": np.sign(loading[row, gene]).astype(np.int8),
+            "loading": loading[row, gene].astype(float).round(4),
+            # A gene that other types express too is a poor name for a type's module.
+            "strength": size[row, gene] * np.sqrt(share[kinds[row], gene]),
+        }
+    )
+
+
+def _communities(network: Network, types: Sequence[int], options: ModuleOptions) -> pd.DataFrame:
+    shape = len(network.cell_types), len(network.genes)
     module, direction = np.zeros(shape, np.int32), np.zeros(shape, np.int8)
     for k, signed, links in _sampled_graphs(network, types, options.seed):
         found = community_math.find_modules(
@@ -30,29 +104,10 @@ def module_table(folder: Results, network: Network, options: ModuleOptions) -> p
         for number, genes in enumerate(found, 1):
             module[k, genes] = number
             direction[k, genes] = community_math.directions(signed[genes][:, genes])
-    degree, connectivity = _links_within(network, module)
-    kind, gene = np.nonzero(module)
-    order = np.lexsort((-connectivity[kind, gene].round(6), module[kind, gene], kind))
-    rows = kind[order], gene[order]
-    levels = reference_levels(folder, network.cell_types, network.genes.ids).to_numpy()
-    table = pd.DataFrame(
-        {
-            "cell_type": np.array(network.cell_types, object)[rows[0]],
-            "module": module[rows],
-            "gene": np.array(network.genes.ids, object)[rows[1]],
-            "edges": degree[rows],
-            "connectivity": connectivity[rows].round(6),
-            "direction": direction[rows],
-            "reference_level": levels[rows].round(3),
-        }
+    kind, gene = rows = np.nonzero(module)
+    return pd.DataFrame(
+        {"kind": kind, "module": module[rows], "gene": gene, "direction": direction[rows]}
     )
-    table.insert(3, "hub_rank", table.groupby(["cell_type", "module"]).cumcount() + 1)
-    return table
-
-
-def is_doubtful(table: pd.DataFrame) -> pd.Series:
-    """For each row, whether the reference says that its type barely expresses its module."""
-    return table.groupby(["cell_type", "module"])["reference_level"].transform("median") < LOW_LEVEL
 
 
 def _sampled_graphs(

@@ -1,4 +1,4 @@
-"""Whether a type expresses a gene at all, by the reference: a check that no network has seen."""
+"""Whether a type expresses a gene at all, by the reference."""
 
 from collections.abc import Sequence
 
@@ -15,6 +15,11 @@ def reference_levels(
     folder: Results, cell_types: Sequence[str], genes: Sequence[str]
 ) -> pd.DataFrame:
     """Each gene's expression in each type over that in the mean tissue. NaN where unknown."""
+    store = folder.stores.get("network")
+    if store is not None and "reference_level" in store:
+        labels = store.labels("cell_type"), store.labels("gene")
+        table = pd.DataFrame(store.read("reference_level"), *labels)
+        return table.reindex(index=list(cell_types), columns=list(genes))
     store = folder.stores.get("deconvolution")
     if store is None:
         return pd.DataFrame(np.nan, list(cell_types), list(genes))

@@ -10,6 +10,7 @@ from detrem_dask.engine import Job, Stage, Tiles, open_job
 from detrem_dask.engine.storage import Recipe, Store
 from detrem_dask.errors import InputError
 from detrem_dask.logs import quiet_below
+from detrem_dask.networks.calibrated.panel import MismatchedProportionsError
 from detrem_dask.networks.network_command import network_recipe
 from detrem_dask.networks.network_estimator import NetworkEstimator, describe_network
 from detrem_dask.networks.sensitivity import stability
@@ -118,9 +119,13 @@ def _replicate(
         other = job.workspace.intermediate(Recipe("perturbed", settings, inputs))
         if not job.runner.is_whole(tally):
             # What stages say of proportions that were made wrong would read as news of the user's.
-            with quiet_below(logging.ERROR):
-                fit_network(job, other, expression, options)
-            stability.tally(Stage(job, tally, plan), baseline, other)
+            try:
+                with quiet_below(logging.ERROR):
+                    fit_network(job, other, expression, options)
+            except MismatchedProportionsError:  # `network` would refuse them, and give no edge.
+                stability.tally(Stage(job, tally, plan), baseline, None)
+            else:
+                stability.tally(Stage(job, tally, plan), baseline, other)
     return tally
 
 

@@ -36,14 +36,15 @@ def stability_plan(shape: Shape, scenarios: int, options: TileOptions) -> Tiles:
     )
 
 
-def tally(stage: Stage, baseline: Store, other: Store) -> None:
+def tally(stage: Stage, baseline: Store, other: Store | None) -> None:
     """For each tile, save which of the baseline's edges `other` keeps, and record its counts."""
     stage.map_tiles(partial(_tally_tile, baseline, other))
     stage.seal()
 
 
-def _tally_tile(baseline: Store, other: Store, store: Store, tile: Tile) -> dict:
-    before, after = (each.load(STEP, tile.number) for each in (baseline, other))
+def _tally_tile(baseline: Store, other: Store | None, store: Store, tile: Tile) -> dict:
+    before = baseline.load(STEP, tile.number)
+    after = other.load(STEP, tile.number) if other else before[:0]
     types, genes, _ = baseline.shape("correlation")
     old_keys, new_keys = (
         (edges["cell_type"].astype(np.int64) * genes + edges["gene_a"]) * genes + edges["gene_b"]

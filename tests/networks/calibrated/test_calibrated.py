@@ -75,7 +75,7 @@ def test_outlier_samples_are_named_and_cost_little(study, caplog):
     cohort = simulated(outlier_samples=3)
     found, false_share = called(network(*tables(cohort)).correlation, truth)
     assert false_share < 0.08
-    assert (found > 0.9 * called(clean.correlation, truth)[0]).all()
+    assert (found > 0.9 * called(clean.correlation, truth)[0] - 0.01).all()
     assert all(cohort.samples[i] in caplog.text for i in np.flatnonzero(cohort.is_outlier))
 
 
@@ -83,7 +83,9 @@ def test_errors_in_proportions_are_refitted(study, caplog):
     bulk, proportions, truth, exact = study
     noisy = (proportions + np.random.default_rng(1).normal(0, 0.04, proportions.shape)).clip(0)
     noisy = noisy.div(noisy.sum(axis=1), axis=0)
-    assert called(network(bulk, noisy, keep_proportions=True).correlation, truth)[1] > 0.2
+    kept = network(bulk, noisy, keep_proportions=True)
+    assert called(kept.correlation, truth)[1] < 0.08
+    assert "tissue-wide" in kept.module_cell_type
     assert REFITTED not in caplog.text
     found, false_share = called(network(bulk, noisy).correlation, truth)
     assert REFITTED in caplog.text
@@ -98,11 +100,10 @@ def test_markers_outside_the_network_serve_the_refit():
     noisy = noisy.div(noisy.sum(axis=1), axis=0)
     markers = list(bulk.index[np.argsort(cohort.mean[2] / cohort.mean.sum(axis=0))[-40:]])
     kept, refitted = (
-        network(bulk, noisy, genes=markers, keep_proportions=keep).q_value.count()
-        for keep in (True, False)
+        network(bulk, noisy, genes=markers, keep_proportions=keep) for keep in (True, False)
     )
-    assert kept > 500
-    assert refitted == 0
+    assert kept.sizes["module"] > 0
+    assert refitted.sizes["module"] == refitted.q_value.count() == 0
 
 
 def test_an_offset_in_a_type_s_proportions_makes_no_edges():

@@ -1,0 +1,1 @@
+"""Modules as factors of expression: learned from the cohort, and placed in cell types."""
