@@ -277,6 +277,81 @@ def modules(folder: Data, **options: Any) -> pd.DataFrame:
     return call("modules", folder=folder, **{"out": None, **options})
 
 
+@takes("associate")
+def associate(folder: Data, **options: Any) -> xr.Dataset:
+    """Test traits against proportions, module scores and, with `bulk`, each type's genes.
+
+    Returns
+    -------
+    xarray.Dataset
+        Effects, standard errors, p-values and q-values by term. `tables` lists them.
+
+    Examples
+    --------
+    >>> tests = detrem_dask.associate("results", samples="samples.tsv", trait="group")
+    >>> detrem_dask.tables(tests)["proportion_tests"]
+    """
+    return call("associate", folder=folder, **options)
+
+
+@takes("enrich")
+def enrich(folder: Data, gene_sets: Data, **options: Any) -> xr.Dataset:
+    """Annotate modules with gene sets, and test whether each set co-expresses in each type.
+
+    Returns
+    -------
+    xarray.Dataset
+        `overlap(module, gene_set)` and `set_coexpression(cell_type, gene_set)`, with their tests.
+
+    Examples
+    --------
+    >>> detrem_dask.tables(detrem_dask.enrich("results", "genes.txt"))["set_coexpression"]
+    """
+    return call("enrich", folder=folder, gene_sets=gene_sets, **options)
+
+
+@takes("replicate")
+def replicate(
+    folder: Data, bulk: Data | Sequence[Data], proportions: Data, **options: Any
+) -> xr.Dataset:
+    """Score a network's modules in another cohort, and test how well each is preserved.
+
+    Returns
+    -------
+    xarray.Dataset
+        `module_score(sample, module)`, and `preservation_z(module)` with its test.
+
+    Examples
+    --------
+    >>> detrem_dask.replicate("results", "cohort.tsv.gz", "results").preservation_z.to_pandas()
+    """
+    return call("replicate", folder=folder, bulk=bulk, proportions=proportions, **options)
+
+
+def tables(folder: Data) -> dict[str, pd.DataFrame]:
+    """List the results of `associate`, `enrich` and `replicate` as their TSV files do.
+
+    Parameters
+    ----------
+    folder : Data
+        What one of them returned, or its output folder.
+
+    Returns
+    -------
+    dict
+        A DataFrame for each file, by its name without `.tsv`.
+
+    Examples
+    --------
+    >>> tests = detrem_dask.associate("results", samples="samples.tsv", trait="group")
+    >>> detrem_dask.tables(tests)["proportion_tests"].query("q_value < 0.05")
+    """
+    from detrem_dask.findings.finding_tables import all_tables
+
+    with python_spelling():
+        return all_tables(os.fspath(folder) if isinstance(folder, os.PathLike) else folder)
+
+
 @takes("matrix")
 def matrix(folder: Data, genes: Data, **options: Any) -> xr.Dataset:
     """Take a gene set's correlation matrices from a network.
@@ -428,10 +503,12 @@ def _selected(**values: Any) -> Edges:
 
 
 __all__ = [
+    "associate",
     "compare",
     "deconvolve",
     "demo",
     "edges",
+    "enrich",
     "evaluate",
     "export_edges",
     "expression",
@@ -443,6 +520,7 @@ __all__ = [
     "plot",
     "profile_network",
     "reference",
+    "replicate",
     "run",
     "sensitivity",
     "simulate_bulk",
@@ -450,5 +528,6 @@ __all__ = [
     "simulate_reference",
     "sparse_matrix",
     "status",
+    "tables",
     "write_report",
 ]

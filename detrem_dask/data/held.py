@@ -15,6 +15,9 @@ from detrem_dask.errors import InputError
 # The first of these variables that a Dataset has tells its kind.
 _KINDS = {
     "difference": "comparison",
+    "term_trait": "association",
+    "set_coexpression": "enrichment",
+    "preservation_z": "replication",
     "baseline_edges": "sensitivity",
     "correlation": "network",
     "standard_deviation": "expression",
@@ -24,7 +27,18 @@ _KINDS = {
     "total": "reference",
 }
 # The order of dimensions in our stores. bMIND's has its samples last.
-_ORDER = ("scenario", "replicate", "group", "subject", "alias", "sample", "module", "cell_type")
+_ORDER = (
+    "scenario",
+    "replicate",
+    "group",
+    "subject",
+    "alias",
+    "trait",
+    "term",
+    "sample",
+    "module",
+    "cell_type",
+)
 # In a network, a variable that has only these was by type before one type was selected.
 _BESIDE_TYPE = {"gene", *PAIR, "candidate", "group", "scenario", "replicate"}
 _NEVER_BY_TYPE = {"in_set", "group_size", "module_loading", "module_effect"}

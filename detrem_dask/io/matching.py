@@ -113,8 +113,8 @@ class _Shared:
         return len(self.exact) + len(set(self.loose[0].values()))
 
 
-def find_genes(wanted: list[str], among: Genes, source_name: str, least: int = 2) -> np.ndarray:
-    """The positions of the genes that a user asked for, by any of their names, in that order."""
+def locate_genes(wanted: Iterable[str], among: Genes) -> dict[str, list[int]]:
+    """For each name, the positions of the genes that go by it."""
     found: dict[str, list[int]] = {gene: [] for gene in wanted}
     namings = _namings(among).values()
     spellings: list[Callable[[list[str]], list[str]]] = [list, _loose, _loose_first_parts]
@@ -123,6 +123,12 @@ def find_genes(wanted: list[str], among: Genes, source_name: str, least: int = 2
             where = _positions(key_of(names))
             for gene, key in zip(absent, key_of(absent), strict=True):
                 found[gene] = where.get(key, []) if not words.DATE.fullmatch(gene) else []
+    return found
+
+
+def find_genes(wanted: list[str], among: Genes, source_name: str, least: int = 2) -> np.ndarray:
+    """The positions of the genes that a user asked for, by any of their names, in that order."""
+    found = locate_genes(wanted, among)
     absent = [gene for gene, positions in found.items() if not positions]
     positions = list(dict.fromkeys(position for some_ in found.values() for position in some_))
     if len(positions) < least:

@@ -28,9 +28,16 @@ def covariate_columns(
     protected = {"the cell-type proportions": design.proportions}
     if groups is not None:
         protected["the two groups"] = groups[:, None].astype(float)
-    blocks = {name: _encode(name, column(design.sheet, name, "--adjust")) for name in names}
-    count = sum(block.shape[1] for block in blocks.values())
     free = len(design.positions) - len(design.cell_types) * len(protected) - 2
+    return covariate_matrix(design.sheet, names, protected, free)
+
+
+def covariate_matrix(
+    sheet: "pd.DataFrame", names: Sequence[str], protected: dict[str, np.ndarray], free: int
+) -> np.ndarray | None:
+    """They must be separable from what is `protected`, which leaves `free` degrees of freedom."""
+    blocks = {name: _encode(name, column(sheet, name, "--adjust")) for name in names}
+    count = sum(block.shape[1] for block in blocks.values())
     if count > (most := min(free // 2, _MOST_COLUMNS)):
         widest = max(blocks, key=lambda name: blocks[name].shape[1])
         raise InputError(

@@ -66,10 +66,11 @@ def _proportions(comparison: Network, baseline: str, other: str) -> TextTable:
 
 def _means(comparison: Network, other: str, fdr: float) -> Block:
     names, rows = gene_names(comparison.genes), []
-    stored = map(comparison.store.read, ("mean_difference", "mean_standard_error", "mean_q_value"))
-    for cell_type, difference, error, q in zip(comparison.cell_types, *stored, strict=True):
+    change = "mean_log2_ratio" if "mean_log2_ratio" in comparison.store else "mean_difference"
+    stored = map(comparison.store.read, (change, "mean_q_value"))
+    for cell_type, difference, q in zip(comparison.cell_types, *stored, strict=True):
         called = np.flatnonzero(q <= fdr)
-        clearest = called[np.argsort(-np.abs(difference[called] / error[called]))[:_GENES_SHOWN]]
+        clearest = called[np.argsort(q[called], kind="stable")[:_GENES_SHOWN]]
         genes = (f"{names[gene]} {'↑' if difference[gene] > 0 else '↓'}" for gene in clearest)
         rows.append([cell_type, f"{len(called):,}", ", ".join(genes)])
     if not any(genes for *_, genes in rows):

@@ -101,6 +101,8 @@ class Calibrated(NetworkEstimator):
         labels, variables = module_arrays(loadings, expression, written)
         variables |= self._by_gene(source, expression)
         variables |= survey.detectable(options.fdr, "correlation")
+        donors = assessed.samples.donor_numbers
+        variables["donor"] = Variable(("sample",), "Named, or alike", "int64", values=donors)
         contents = replace(self.contents(expression, source.values, variables), labels=labels)
         call_edges(job, store, survey, options.fdr, contents)
 

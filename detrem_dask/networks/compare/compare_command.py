@@ -26,6 +26,7 @@ from detrem_dask.networks.factors.module_stages import fit_modules, module_plans
 from detrem_dask.networks.network_options import TileOptions
 from detrem_dask.preparation.cohort_options import GeneOptions
 from detrem_dask.preparation.design import Shape, load_design
+from detrem_dask.preparation.gene_tests import gene_test_plans, gene_tests
 from detrem_dask.preparation.normalise import Expression, normalise, select_expression
 
 logger = logging.getLogger(__name__)
@@ -34,12 +35,13 @@ NAME = "comparison.zarr"
 _TYPE_COLUMNS = (
     "proportion_difference",
     "proportion_standard_error",
+    "proportion_log2_ratio",
     "proportion_p_value",
     "detectable_difference",
     "set_statistic",
     "set_p_value",
 )
-_GENE_COLUMNS = ("mean_difference", "mean_standard_error", "mean_q_value")
+_GENE_COLUMNS = ("mean_difference", "mean_standard_error", "mean_log2_ratio", "mean_q_value")
 
 
 def compare(options: CompareCommand) -> Store | None:
@@ -52,6 +54,7 @@ def compare(options: CompareCommand) -> Store | None:
         inputs = selection.inputs | estimator.inputs | {"gene_set": of_values(gene_set)}
         recipe = Recipe.of("comparison", options, *declared, **inputs)
         plans = selection.plans() + estimator.plans(selection.shape)
+        plans += gene_test_plans(selection.shape, terms=1)
         if gene_set is not None:
             plans.append(permutation_plan(selection.shape, len(gene_set), options.permutations))
         job.produce(
@@ -93,8 +96,11 @@ class _Comparison(Calibrated):
                 job, expression, source, gene_set, in_second, written, options
             )
         survey = survey_pairs(job, store, expression, source, written, options, fits=2)
-        variables |= contrast.proportion_variables(selection, in_second, written)
-        variables |= contrast.mean_variables(selection, in_second, source, written)
+        trait = contrast.as_trait(selection, options.contrast, assessed.samples.donor_numbers)
+        factors, profile = expression.size_factors, self.profile.T
+        tests = gene_tests(job, self.design, factors, trait, expression.genes, profile)
+        variables |= contrast.proportion_variables(self.design, trait, written)
+        variables |= contrast.mean_variables(trait, source, tests, written)
         variables |= survey.detectable(options.fdr, "difference")
         contents = replace(
             self.contents(expression, source.values, variables), labels={"group": options.contrast}

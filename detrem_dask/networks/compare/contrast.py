@@ -7,23 +7,23 @@ from functools import partial
 from typing import ClassVar
 
 import numpy as np
-from scipy.special import ndtr
 
 from detrem_dask.engine.storage import Variable, of_values
 from detrem_dask.errors import InputError, some
 from detrem_dask.networks.calibrated.gene_models import ModelFit
 from detrem_dask.networks.compare.compare_options import CompareCommand
-from detrem_dask.networks.compare.difference_math import estimate_differences, group_effects
+from detrem_dask.networks.compare.difference_math import estimate_differences
 from detrem_dask.networks.factors.joining_math import ModulePairs
 from detrem_dask.options import suggest
-from detrem_dask.preparation.covariate_math import centred_basis, explained_shares
+from detrem_dask.preparation.composition_math import composition_tests
+from detrem_dask.preparation.covariate_math import explained_shares
 from detrem_dask.preparation.design import Design, check_separable, column
 from detrem_dask.preparation.normalise import Selection
+from detrem_dask.preparation.traits import Trait, baseline_first
 
 logger = logging.getLogger(__name__)
 
 _LEAST_DONORS = 10
-_BASELINES = {"control", "controls", "ctrl", "healthy", "normal", "untreated", "wt"}
 
 
 def choose_groups(design: Design, options: CompareCommand) -> tuple[Design, list[str], np.ndarray]:
@@ -36,10 +36,7 @@ def choose_groups(design: Design, options: CompareCommand) -> tuple[Design, list
             raise InputError(f"No sample has {key!r} = {name!r}.{suggest(name, found)}")
         design = design.subset(design.sheet[key].astype(str).isin(options.contrast).to_numpy())
     labels = column(design.sheet, key, "--group-key").astype(str).to_numpy(str)
-    usual_order = sorted(
-        set(labels.tolist()), key=lambda name: (name.lower() not in _BASELINES, name)
-    )
-    names = list(options.contrast or usual_order)
+    names = list(options.contrast or baseline_first(set(labels.tolist())))
     if len(names) != 2:
         remedy = " Choose two with --contrast." if len(names) > 2 else ""
         raise InputError(f"Two groups are needed, and {key!r} has {some(names)}.{remedy}")
@@ -105,58 +102,60 @@ class Differences:
         return (edges["error"],)
 
 
+def as_trait(selection: Selection, names: Sequence[str], donors: np.ndarray) -> Trait:
+    """The two groups, for the tests that `associate` makes too."""
+    assert selection.groups is not None
+    rows, covariates = np.arange(len(donors)), selection.covariates
+    covariates = np.empty((len(rows), 0)) if covariates is None else covariates
+    return Trait("the groups", list(names), rows, selection.groups * 1.0, covariates, donors)
+
+
 def proportion_variables(
-    selection: Selection, in_second: np.ndarray, written: Sequence[int]
+    design: Design, trait: Trait, written: Sequence[int]
 ) -> dict[str, Variable]:
     """Of the proportions as they were given."""
-    proportions = selection.design.proportions[:, written]
-    difference, error, p_value = group_effects(
-        proportions, in_second, _covariates(selection), selection.design.donor_numbers
-    )
-    sides, by_type = (~in_second, in_second), partial(Variable, ("cell_type",))
-    means = [proportions[side].mean(axis=0) for side in sides]
+    model, sides = trait.model(), (trait.values == 0, trait.values == 1)
+    plain, ratios = model.test(design.proportions), composition_tests(design.proportions, model)
+    means = [design.proportions[side].mean(axis=0)[written] for side in sides]
+    by_type = {
+        "difference": ("Second minus first, adjusted", plain.effect),
+        "standard_error": ("Of that difference", plain.standard_error),
+        "log2_ratio": ("The change against the types that do not change", ratios.effect),
+        "p_value": ("Of that ratio, two-sided", ratios.p_value),
+    }
     return {
         "group_size": Variable(("group",), "Samples", "int64", values=np.sum(sides, axis=1)),
         "proportion": Variable(("group", "cell_type"), "Mean over samples", values=means),
-        "proportion_difference": by_type("Second minus first, adjusted", values=difference),
-        "proportion_standard_error": by_type("Of that difference", values=error),
-        "proportion_p_value": by_type("Two-sided", values=p_value),
+        **{
+            f"proportion_{name}": Variable(("cell_type",), text, values=values[0, written])
+            for name, (text, values) in by_type.items()
+        },
     }
 
 
 def mean_variables(
-    selection: Selection, in_second: np.ndarray, source: Differences, written: Sequence[int]
+    trait: Trait, source: Differences, tests: dict[str, np.ndarray], written: Sequence[int]
 ) -> dict[str, Variable]:
-    from scipy.stats import false_discovery_control
-
+    """`tests` are those of `gene_tests`."""
     fits = source.first, source.second
     models = [fit.models() for fit in fits]
     means = np.stack([f.all_types(m.mean)[written] for f, m in zip(fits, models, strict=True)])
     means = means.clip(0)
     variances = [f.all_types(m.mean_variance)[written] for f, m in zip(fits, models, strict=True)]
     # Covariates that follow the groups make the adjusted difference less certain.
-    confounded = explained_shares(in_second[:, None] * 1.0, _covariates(selection))[0]
+    confounded = explained_shares(trait.terms, trait.covariates)[0]
     error = np.sqrt((variances[0] + variances[1]) / (1 - confounded))
     error[(variances[0] == 0) | (variances[1] == 0)] = np.nan
-    q_values = 2 * ndtr(-np.abs(means[1] - means[0]) / error)
-    for row in q_values:
-        if (is_tested := ~np.isnan(row)).any():
-            row[is_tested] = false_discovery_control(row[is_tested])
     by_gene = partial(Variable, ("cell_type", "gene"))
     return {
         "mean": Variable(("group", "cell_type", "gene"), "Mean in the type", values=means),
         "mean_difference": by_gene("Second minus first", values=means[1] - means[0]),
         "mean_standard_error": by_gene("Of that difference", values=error),
-        "mean_q_value": by_gene("Benjamini-Hochberg, within the type", values=q_values),
+        "mean_log2_ratio": by_gene("As `associate` has it", values=tests["effect"][0, written]),
+        "mean_q_value": by_gene("Of that ratio", values=tests["q_value"][0, written]),
         "estimable": by_gene(
             "Whether both groups' correlations are",
             "bool",
             values=source.estimable(slice(None))[written],
         ),
     }
-
-
-def _covariates(selection: Selection) -> np.ndarray:
-    if selection.covariates is None:
-        return np.empty((len(selection.design.positions), 0))
-    return centred_basis(selection.covariates)

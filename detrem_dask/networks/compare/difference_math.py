@@ -1,8 +1,6 @@
-"""Differences between two groups of samples: in pairs' correlations, and in plain means."""
+"""Differences between two groups of samples in pairs' correlations."""
 
 import numpy as np
-from scipy.sparse import csr_array
-from scipy.special import stdtr
 
 from detrem_dask.networks.calibrated.propagation_math import (
     EDGE_VARIANCE,
@@ -81,22 +79,3 @@ def squared_z_scores(residual: np.ndarray, loading: np.ndarray, labels: np.ndarr
         gram, target, np.ones_like(target), np.zeros_like(target)
     )
     return (estimate**2 / variance)[types:].reshape(types, len(residual), -1)
-
-
-def group_effects(
-    values: np.ndarray, in_second: np.ndarray, covariates: np.ndarray, donors: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The adjusted difference in each column of `values`, its standard error, and its p-value.
-
-    The error is the sandwich estimate by donor, with residuals raised by their leverage.
-    """
-    design = np.column_stack([in_second, np.ones(len(donors)), covariates])
-    solver = np.linalg.pinv(design)
-    effects = solver @ values
-    leverage = np.einsum("sc,cs->s", design, solver)
-    influence = (solver[0] / np.maximum(1 - leverage, 1e-6))[:, None] * (values - design @ effects)
-    by_donor = csr_array((np.ones(len(donors)), (donors, np.arange(len(donors))))) @ influence
-    error = np.linalg.norm(by_donor, axis=0)
-    t = np.divide(effects[0], error, out=np.full(len(error), np.nan), where=error > 1e-12)
-    freedom = min(len(np.unique(donors[side])) for side in (in_second, ~in_second)) - 1
-    return effects[0], error, 2 * stdtr(freedom, -np.abs(t))

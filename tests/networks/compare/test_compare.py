@@ -42,7 +42,8 @@ def test_proportions_and_means(study):
     cohort, inputs, doubled, result = study
     by_group = inputs["proportions"].groupby(cohort.group).mean()
     np.testing.assert_allclose(result.proportion_difference, by_group.diff().iloc[1])
-    assert (result.proportion_p_value < 1e-6).all()
+    assert result.proportion_p_value[0] < 1e-6
+    assert (result.proportion_p_value[1:] > 0.01).all()  # They only make room for the first.
     assert result.gene[result.mean_q_value[0] < 0.01].values.tolist() == [doubled]
     control, case = result["mean"].sel(gene=doubled)[:, 0]
     assert case / control == pytest.approx(2, rel=0.1)

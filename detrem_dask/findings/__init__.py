@@ -1,0 +1,1 @@
+"""From modules to findings: traits, gene sets and replication."""

@@ -1,0 +1,157 @@
+"""What `associate` tests: a folder's samples, with their traits, donors, modules and cohort."""
+
+import contextlib
+import logging
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from detrem_dask.data.proportions import as_frame, stored_proportions
+from detrem_dask.data.results import Results
+from detrem_dask.engine import Job
+from detrem_dask.errors import InputError, some
+from detrem_dask.findings.associate_options import AssociateCommand
+from detrem_dask.findings.given_cohort import load_cohort_design
+from detrem_dask.findings.listed_modules import ListedModules
+from detrem_dask.findings.trait_tests import recorded_columns
+from detrem_dask.io.matching import locate_samples
+from detrem_dask.logs import quiet_below
+from detrem_dask.preparation.depth import Normalisation
+from detrem_dask.preparation.design import Design, column, load_sheet
+from detrem_dask.preparation.traits import read_trait
+
+logger = logging.getLogger(__name__)
+
+_WITHOUT_SHEET = dict.fromkeys(("samples", "adjust", "donor_key", "categorical", "continuous"))
+
+
+class TraitStudy:
+    """Making one checks every input, and does no heavy work."""
+
+    def __init__(self, job: Job, folder: Results, options: AssociateCommand) -> None:
+        self.folder, self.options, self.network = folder, options, folder.get("network")
+        rna, shown, self.share_name = _proportions(folder, needs_rna=bool(options.bulk))
+        names, adjust = list(dict.fromkeys(options.trait or ())), options.adjust or ()
+        sheet = load_sheet(
+            options.samples,
+            options,
+            list(rna.index),
+            [options.donor_key] if options.donor_key else [],
+            intersect=options.intersect_samples,
+            model_columns=[*names, *adjust],
+        )
+        self.samples = list(sheet.index)
+        self.rna, self.shown = rna.loc[self.samples], shown.loc[self.samples]
+        donors = self._known_donors(sheet)
+        self.knows_donors = donors is not None
+        donors = np.arange(len(sheet)) if donors is None else donors
+        self.traits = [read_trait(sheet, n, adjust, donors, options.baseline or ()) for n in names]
+        self._check_baselines()
+        self.modules = self._modules()
+        self.design: Design | None = None
+        self.normalisation: Normalisation = "none"
+        self._load_cohort(job, rna)
+        columns = recorded_columns(sheet, donors) if self.modules else []
+        self.recorded = [own for own in columns if own.name != options.donor_key]
+        self.removed = self._removed_from_scores()
+
+    @property
+    def lacks_scores(self) -> bool:
+        return self.modules is not None and "module_score" not in self.modules.network.store
+
+    def aligned(self, values: np.ndarray, samples: list[str]) -> np.ndarray:
+        """Another input's rows for this study's samples, or NaN."""
+        rows = locate_samples(self.samples, samples)
+        return np.where(rows[:, None] >= 0, values[rows], np.nan)
+
+    def use_donors(self, donors: np.ndarray, samples: list[str]) -> None:
+        own = self._donors_from(donors, samples)
+        self.traits, self.recorded = (
+            [replace(trait, donors=own[trait.rows]) for trait in traits]
+            for traits in (self.traits, self.recorded)
+        )
+
+    def _donors_from(self, donors: np.ndarray, samples: list[str]) -> np.ndarray:
+        own, alone = self.aligned(donors[:, None], samples)[:, 0], np.arange(len(self.samples))
+        own = np.where(np.isnan(own), -1 - alone, own).astype(int)
+        if (count := len(set(own))) < len(own):
+            logger.info(f"The tests count the {len(own):,} samples as those of {count:,} donors")
+        return own
+
+    def _known_donors(self, sheet: pd.DataFrame) -> np.ndarray | None:
+        if self.options.donor_key is not None:
+            names = column(sheet, self.options.donor_key, "--donor-key").to_numpy(str)
+            return np.unique(names, return_inverse=True)[1]
+        if self.network is None or "donor" not in self.network:
+            return None
+        return self._donors_from(self.network.read("donor"), self.network.labels("sample"))
+
+    def _check_baselines(self) -> None:
+        groups = [group for trait in self.traits for group in trait.groups]
+        if unknown := [name for name in self.options.baseline or () if name not in groups]:
+            raise InputError(
+                f"--baseline names {some(unknown)}, and the traits' groups are "
+                f"{some(groups, 20) or 'none'}."
+            )
+
+    def _modules(self) -> ListedModules | None:
+        if self.network is None or "sample" not in self.network:
+            return None
+        if not len(modules := ListedModules.of(self.folder)):
+            logger.warning("The network has no modules, so none is tested.")
+        return modules if len(modules) else None
+
+    def _load_cohort(self, job: Job, rna: pd.DataFrame) -> None:
+        """Without --bulk, the folder's own can still show the donors and score the modules."""
+        options, folder = self.options, self.folder
+        if options.bulk:
+            design, self.normalisation = load_cohort_design(
+                job, options, folder, rna, **_WITHOUT_SHEET
+            )
+            self.design = design
+        elif (self.lacks_scores or not self.knows_donors) and (kept := folder.input("bulk")):
+            changes = _WITHOUT_SHEET | {"bulk": kept.location, "intersect_samples": True}
+            with contextlib.suppress(InputError), quiet_below(logging.ERROR):
+                self.design, self.normalisation = load_cohort_design(
+                    job, options, folder, rna, **changes
+                )
+        if self.design is not None:
+            self.design = self.design.subset(locate_samples(self.design.samples, self.samples) >= 0)
+        elif self.lacks_scores:
+            logger.warning(
+                "This network stores no module scores. To test its modules, give --bulk."
+            )
+            self.modules = None
+
+    def _removed_from_scores(self) -> list[str]:
+        if self.network is None or self.modules is None or self.lacks_scores:
+            return []
+        adjusted = {name.casefold() for name in self.network.plan.settings.get("adjust") or ()}
+        if removed := [trait.name for trait in self.traits if trait.name.casefold() in adjusted]:
+            logger.warning(
+                f"The network was adjusted for {some(removed)}, so its module scores cannot follow "
+                "that, and those tests are NA. For them, run `network` without it in --adjust."
+            )
+        return removed
+
+
+def _proportions(folder: Results, needs_rna: bool) -> tuple[pd.DataFrame, pd.DataFrame, str]:
+    """The fitted samples' shares of RNA; the shares to show; and what those are called."""
+    fit, network = folder.get("deconvolution") or folder.get("truth"), folder.get("network")
+    if fit is not None and (stored := stored_proportions(fit)):
+        found = {share: as_frame(table).dropna() for share, table in stored.items()}
+        if needs_rna and "rna" not in found:
+            raise InputError(f"Genes are tested on shares of RNA, which {folder.name} lacks.")
+        rna = found["rna" if "rna" in found else "cell"]
+        if "cell" in found and not fit.plan.attributes.get("cell_fractions_are_rna_fractions"):
+            return rna, found["cell"].reindex(rna.index), "Share of cells"
+    elif network is not None and "given_proportion" in network:
+        labels = map(network.labels, ("sample", "fitted_type"))
+        rna = pd.DataFrame(network.read("given_proportion"), *labels)
+    else:
+        raise InputError(
+            f"{folder.name} holds no proportions of samples. Give the result of `detrem-dask "
+            "deconvolve` or of `detrem-dask network`."
+        )
+    return rna, rna, "Share of RNA"
