@@ -65,6 +65,12 @@ def _target(table: Table, columns: dict[int, roles.Column]) -> int:
         is_a_note = words.DESCRIPTION.fullmatch(heading) or words.STATISTIC.fullmatch(heading)
         is_prose = 2 * sum(" " in cell for cell in cells) > len(cells)
         is_other = is_a_note or is_prose or roles.is_measure(cells) or are_transcripts(column)
+        given = [cell for cell in cells if not numbers.is_missing(cell)]
+        if all(map(str.isdigit, given)) and not words.GENE.fullmatch(heading):
+            # Entrez IDs, unless unrelated genes share them, as they do lengths
+            is_other = is_other or (
+                len(set(given)) < 0.95 * len(given) and not are_transcripts(first)
+            )
         return roles.holds_names(heading, cells) and not is_other
 
     def are_transcripts(column: int) -> bool:

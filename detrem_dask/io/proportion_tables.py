@@ -47,7 +47,7 @@ def read_proportions(
         if column == labels[0]
         or words.ANY_LABEL.fullmatch(table.header[column])
         or any(map(numbers.is_text, own))
-        or (samples and len(set(own)) == len(own) == count(own) > 9)
+        or 2 < len(set(own)) == len(own) < 2 * count(own)
     }
     key = roles.key_column(table, roles.SAMPLES, count, cells)
     roles.require_wide(table, key, cells[key])

@@ -169,7 +169,12 @@ def _of_table(table: Table, cells: CellTable | None, options: ReferenceOptions) 
         has_cells = has_types and words.find_name(options.subject_key, about) is not None
         is_a_cell_table = has_few_rows and table.header[found.key].lower().startswith("gene")
         by_gene = is_a_cell_table or not (has_few_rows or has_cells or found.has_genes_in_columns())
-    if by_gene and cells is None and len(set(columns)) <= LIMITS["cell types"]:
+    if (
+        by_gene
+        and cells is None
+        and not found.label_rows
+        and len(set(columns)) <= LIMITS["cell types"]
+    ):
         found = found.without_statistics()
         columns = found.names
 
@@ -180,7 +185,10 @@ def _of_table(table: Table, cells: CellTable | None, options: ReferenceOptions) 
             start += len(block.values)
 
     if by_gene:
-        return Matrix(table.name, len(columns), columns.copy, rows, slabs, about)
+        # Without a row of types, such rows are only notes on a signature.
+        above = found.label_rows if words.find_name(options.cell_type_key, found.label_rows) else {}
+        labels = {key: partial(code, [row[c] for c in found.values]) for key, row in above.items()}
+        return Matrix(table.name, len(columns), columns.copy, rows, slabs, about, labels)
     labels = {key: partial(code, column) for key, column in about.items() if has_types}
     return Matrix(table.name, len(rows), rows.copy, columns, slabs, profile_columns=labels)
 

@@ -24,7 +24,9 @@ _WHOLE_GENOME = 8000
 def refuse_value(value: float, where: str, name: str, remedy: str) -> InputError:
     """The error for a value that is missing, infinite or negative."""
     if np.isnan(value):
-        return InputError(f"{name} has no value for {where}. Fill it in, or remove the gene.")
+        return InputError(
+            f"{name} has no value for {where}. Fill it in, or remove the gene or the sample."
+        )
     if np.isinf(value):
         return InputError(f"{name} has an infinite value for {where}. Give counts or TPM.")
     return InputError(

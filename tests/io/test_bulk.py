@@ -50,6 +50,8 @@ def read(tmp_path, caplog):
         '"gene" "s1" "s2"\n"1" "A" 1 200\n"2" "B" 30 0\n"3" "C" 5 6\n',
         "gene    s1   s2\nA        1  200\nB       30    0\nC        5    6\n",
         "#gene|s1|s2\nA|1|200\nB|30|0\n# a remark\nC|5|6\n# the end\n",
+        "Title\n,gene,s1,s2\n,A,1,200\n,B,30,0\n,C,5,6\n",
+        "Title\n,s1,s2\n,A,1,200\n,B,30,0\n,C,5,6\n",
         "sep=;\ngene;s1;s2\nA;1;200\nB;30;0\nC;5;6\n",
         "gene,s1,s2\nA,1,200,\nB,30,0,\nC,5,6,\n",
         "s1,s2,\nA,1,200\nB,30,0\nC,5,6\n",

@@ -54,6 +54,8 @@ def test_any_table_reads_back_equal(tmp_path_factory, table, style, turned):
         rows = [["sample", *genes], *list(zip(*rows, strict=True))[1:]]
     # Between arbitrary labels and arbitrary titles, only a header's first cell can tell.
     style = style if style.corner == "kept" else replace(style, title="none")
+    if style.corner == "short" and style.quotes == "needed" and len(rows[0]) == 2:
+        style = replace(style, quotes="text")  # Such a header has no delimiter to show which is.
     options = {"decimal": {".": "point", ",": "comma"}[style.decimal], "assume_linear": True}
     options["samples_in"] = "rows" if turned else "columns"
     assert bulk_rows(folder, save(folder, rows, style), **options) == (samples, genes)

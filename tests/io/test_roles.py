@@ -101,6 +101,9 @@ def test_a_gene_map_to_categories_is_refused_and_an_option_names_its_columns(rea
     table = COUNTS.reset_index()
     with pytest.raises(InputError, match=r"notes\.csv.*'where'.*--gene-map-keys"):
         read(table, gene_map=saved(NOTES[["label", "where", "kind"]], "notes.csv"))
+    lengths = NOTES[["label"]].assign(bp=np.arange(300) % 250 + 500)
+    with pytest.raises(InputError, match="'bp'"):
+        read(table, gene_map=saved(lengths, "notes.csv"))
     found = read(table, gene_map=saved(NOTES, "notes.csv"), gene_map_keys="label,id")
     assert list(found[1]) == IDS
 
@@ -159,6 +162,7 @@ STATISTICS = {
     "from": RANDOM.integers(1, 10**8, 300),
     "is_coding": RANDOM.integers(0, 2, 300),
     "taxon": 9606,
+    "detected": (COUNTS > 20).sum(axis=1),
     "all": COUNTS.sum(axis=1),
     "level": COUNTS.mean(axis=1).round(2),
     "spread": COUNTS.std(axis=1),
@@ -241,7 +245,7 @@ def test_absolute_scores_and_other_columns_beside_proportions(saved):
         np.testing.assert_allclose(found.values, shares)
 
 
-@pytest.mark.parametrize("form", ["repeated", "numbered by R", "in rows"])
+@pytest.mark.parametrize("form", ["repeated", "numbered by R", "in rows", "below the header"])
 def test_a_table_of_cells_may_hold_their_types(saved, form):
     types = ["T", "B", "T.1", "B.1", "T.2", "B.2"]
     table = COUNTS.iloc[:, :6].set_axis(
@@ -249,6 +253,9 @@ def test_a_table_of_cells_may_hold_their_types(saved, form):
     )
     if form == "in rows":
         table = COUNTS.iloc[:, :6].T.assign(cell_type=["T", "B"] * 3, subject="s")
+    if form == "below the header":
+        labels = pd.DataFrame([[7] * 6, ["T", "B"] * 3], ["subject", "cell_type"], SAMPLES[:6])
+        table = pd.concat([labels, COUNTS.iloc[:, :6]])
     found = read_reference(saved(table, index=True), ReferenceOptions())
     assert (found.kind, found.cell_types, found.cells.tolist()) == ("cells", ["T", "B"], [[3, 3]])
     np.testing.assert_array_equal(found.squares[0, 1], (COUNTS.iloc[:, 1:6:2] ** 2).sum(axis=1))
@@ -272,3 +279,17 @@ def test_a_slip_in_a_cells_label_makes_no_type():
     cells.iloc[0, 0] = "müller"
     with pytest.raises(InputError, match="both 'müller' and 'Müller'"):
         read_reference(COUNTS, ReferenceOptions(cells=cells))
+
+
+def test_a_statistic_of_each_sample_and_a_groups_mean_of_tpm_are_left_out(read):
+    tpm = COUNTS / COUNTS.sum() * 1e6
+    more = {f"{name} detection": np.roll(STATISTICS["padj"], n) for n, name in enumerate(SAMPLES)}
+    assert (
+        read(tpm.assign(mean_control=tpm.iloc[:, :4].mean(axis=1), **more).reset_index())[0]
+        == SAMPLES
+    )
+
+
+def test_numbered_samples_in_rows_keep_their_numbers(read):
+    table = COUNTS.T.set_axis(range(1, 13)).reset_index(names="sample").assign(note=SAMPLES)
+    assert read(table)[0] == list(map(str, range(1, 13)))

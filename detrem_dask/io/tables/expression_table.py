@@ -3,8 +3,8 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -20,6 +20,7 @@ _TOOL_COUNTS = ("expected_count", "NumReads", "est_counts")
 _STAR_COLUMNS = {"unstranded": 1, "forward": 2, "reverse": 3}
 _GDC_COLUMNS = ["unstranded", "stranded_first", "stranded_second"]  # STAR's, with a header
 _MEASURE = re.compile(r"(raw|read)?[\W_]*(counts?|reads|tpm|[fr]pkm|cpm|value|expression)", re.I)
+_SUMMARY_WORD = re.compile(r"mean|av(era)?g|(?<![a-z])(ave|sum|total)(?![a-z])", re.IGNORECASE)
 _JUDGED_VALUES = 200_000  # Enough to judge columns by, in a few milliseconds
 
 
@@ -30,6 +31,7 @@ class ExpressionTable:
     annotations: list[int]
     values: list[int]
     is_unnamed: bool  # One sample, which the table does not name
+    label_rows: Mapping[str, list[str]] = field(default_factory=dict)  # Each as wide as the table
 
     @property
     def names(self) -> list[str]:
@@ -61,15 +63,14 @@ class ExpressionTable:
     def without_statistics(self) -> "ExpressionTable":
         """For a table with its genes in rows: only the columns that are samples or cell types."""
         table, names = self.table, [self.table.header[column] for column in self.values]
-        # A column that is named as others are, but for its digits, is one of them.
-        stems = [re.sub(r"\d+", "0", name) for name in names]
-        times, kept = Counter(stems), table.options.keep_columns or ()
-        is_suspect = np.array(
-            [
-                times[s] == 1 and not words.find_name(n, kept)
-                for n, s in zip(names, stems, strict=True)
-            ]
+        # Columns that are named alike but for their digits are of one kind, and most are samples.
+        stems, kept = (
+            [re.sub(r"\d+", "0", name) for name in names],
+            table.options.keep_columns or (),
         )
+        ((usual, times),) = Counter(stems).most_common(1)
+        is_suspect = np.array([stem != usual or times == 1 for stem in stems])
+        is_suspect &= [not kept or not words.find_name(name, kept) for name in names]
         if len(names) < 3 or table.stated_shape or not is_suspect.any():
             return self
         values = next(table.blocks(Columns([self.key], self.values))).values
@@ -77,7 +78,10 @@ class ExpressionTable:
         values = np.where(np.isfinite(values), values, 0)
         found = dict.fromkeys(_named_summaries(values, names, is_suspect), "sums up the samples")
         rest = np.setdiff1d(np.arange(len(names)), list(found))
-        found |= {rest[c]: why for c, why in not_samples(values[:, rest], is_suspect[rest]).items()}
+        is_named = np.array([bool(_SUMMARY_WORD.search(name)) for name in names])
+        judged = not_samples(values[:, rest], is_suspect[rest], is_named[rest])
+        spared = {stems[column] for place, column in enumerate(rest) if place not in judged}
+        found |= {rest[c]: why for c, why in judged.items() if stems[rest[c]] not in spared}
         for column, why in sorted(found.items()):
             logger.warning(
                 f"{table.name}: the column {names[column]!r} {why}, and is left out. If it is a "
@@ -107,6 +111,7 @@ def find_values(table: Table, strand: str = "unstranded") -> ExpressionTable:
             f"{table.name} has no columns of numbers: its first row of data is "
             f"{some(cell[:30] for cell in table.head[0])}. Give a table of genes by samples."
         )
+    label_rows = table.take_label_rows(values)
     rest = sorted(set(filled) - set(values))
     labels = [c for c in rest if c == rest[0] or not _is_no_label(header[c], is_tools)]
     key = _key(table, labels)
@@ -118,7 +123,9 @@ def find_values(table: Table, strand: str = "unstranded") -> ExpressionTable:
     is_unnamed = len(values) == 1 and (
         is_tools or not table.has_header or _MEASURE.fullmatch(header[values[0]]) is not None
     )
-    return ExpressionTable(table, key, [c for c in labels if c != key], values, is_unnamed)
+    return ExpressionTable(
+        table, key, [c for c in labels if c != key], values, is_unnamed, label_rows
+    )
 
 
 def _columns_of_numbers(table: Table) -> list[int]:
@@ -154,7 +161,8 @@ def _key(table: Table, labels: list[int]) -> int:
         columns = list(zip((h for h, _ in columns), table.read_texts(labels), strict=True))
     names = [heading for heading, _ in columns]
     chosen = table.options.gene_key or words.find_name(table.options.sample_key or "?", names)
-    key = roles.find_key(columns, roles.GENES, table.name, chosen)
+    role = roles.CELLS if words.CELL.fullmatch(names[0]) else roles.GENES  # It may be transposed.
+    key = roles.find_key(columns, role, table.name, chosen)
     heading, cells = columns[key]
     are_values = roles.is_measure(cells) or (cells.count("0") > 1 and all(map(str.isdigit, cells)))
     if are_values and heading and len(cells) >= 20 and not words.ANY_LABEL.fullmatch(heading):

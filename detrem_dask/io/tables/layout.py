@@ -64,7 +64,7 @@ def find_layout(rows: list[list[str]], headed: bool) -> Layout:
     margin = min(len(list(takewhile("".__eq__, row))) for row in lower)
     if any(any(row[:margin]) and sum(map(bool, row)) > 1 for row in rows):
         margin = 0
-    shape = _Shape([row[margin:] for row in rows], width - margin)
+    shape = _Shape([row[margin:] or [""] for row in rows], width - margin)
     first = shape.first_below_titles()
     names = _trim(shape.rows[first])
     if shape.is_one_short(first):

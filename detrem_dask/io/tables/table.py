@@ -24,6 +24,7 @@ Row = tuple[int, list[Cell]]  # With its line in the file
 
 HEAD_ROWS = 60
 _BLOCK_ROWS = 4000
+_MOST_LABEL_ROWS = 10
 
 
 @dataclass(frozen=True)
@@ -108,6 +109,21 @@ class Table(ABC):
                 if _is_mostly_text([cell for cell in cells if not numbers.is_missing(cell)]):
                     texts.append(column)
         return sorted(texts)
+
+    def take_label_rows(self, values: Sequence[int]) -> dict[str, list[str]]:
+        """Further rows of the header, which describe the columns of `values` in words."""
+        top = self.head[: min(_MOST_LABEL_ROWS, len(self.head) // 2)]
+        are_words = [all(numbers.is_text(row[column]) for column in values) for row in top]
+        if len(values) < 2 or not self.first_line or not any(are_words):
+            return {}
+        count = len(top) - are_words[::-1].index(True)
+        self.first_line = list(islice(self.rows(), count))[-1][0] + 1
+        rows, self.head = (
+            {row[0]: list(map(as_label, row)) for row in top[:count]},
+            self.head[count:],
+        )
+        logger.info(f"{self.name}: the rows {some(rows)} describe the columns, and are not genes")
+        return rows
 
     def require_rows(self) -> None:
         if not self.head:
