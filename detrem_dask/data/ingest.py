@@ -67,7 +67,7 @@ def ingest_into(
 
     with (
         fetched((tuple(sources), options.only(BulkOptions)), job.scratch) as (local, reading),
-        open_bulk(local, reading, job.scratch, job.runner.capacity.memory) as bulk,
+        open_bulk(local, reading, job.scratch, job.runner.driver_memory) as bulk,
     ):
         genes, samples = len(bulk.genes), len(bulk.samples)
         plan = cohort_plan("Ingest", samples, genes, "gene", 2 * 8 * samples)

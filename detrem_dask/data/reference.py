@@ -30,7 +30,7 @@ def summarise_into(job: Job, store: Store, source: Any, options: ReferenceOption
     from detrem_dask.io.reference_counts import read_reference
 
     with fetched((source, options.only(ReferenceOptions)), job.scratch) as (local, reading):
-        counts = read_reference(local, reading, job.runner.capacity.memory)
+        counts = read_reference(local, reading, job.runner.driver_memory)
     sums = {"total": ("Sum over cells", counts.totals)}
     if counts.squares is not None:
         sums["sum_of_squares"] = ("Sum of squares over cells", counts.squares)

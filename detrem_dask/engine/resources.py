@@ -54,6 +54,11 @@ class Capacity:
             )
 
 
+def alone(memory: int | None) -> Capacity:
+    """Of this process while it does one thing, such as reading a user's file."""
+    return Capacity(1, 1, memory or available_memory())
+
+
 def size(count: float) -> str:
     """Bytes in the decimal units that --memory-limit takes."""
     return f"{count / 1e9:,.2f} GB" if count >= 1e9 else f"{count / 1e6:,.0f} MB"

@@ -50,6 +50,10 @@ class Runner:
     def capacity(self) -> Capacity:
         return self.scheduler.capacity
 
+    @property
+    def driver_memory(self) -> int:
+        return self._driver.capacity.memory
+
     def run(
         self, store: Store, step: str, unit: Unit, label: str, memory: float, *, here: bool
     ) -> None:

@@ -64,7 +64,7 @@ def open_bulk(
     memory: int | None = None,
 ) -> Iterator[Bulk]:
     """Read and check a cohort. What memory cannot hold goes to `scratch`; without it, none is."""
-    with open_shelf(scratch) as keep:
+    with open_shelf(scratch, memory) as keep:
         first = read_part(sources[0], options, keep, memory)
         index = index_genes(first.genes, first.gene_columns, options, first.name)
         gene_totals = np.zeros(len(index.genes))

@@ -10,8 +10,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import psutil
 
+from detrem_dask.engine.resources import alone
 from detrem_dask.errors import InputError, some
 from detrem_dask.io.cells import ONE_SUBJECT, CellTable, Groups, group_cells, open_cell_table
 from detrem_dask.io.formats.containers import open_container
@@ -30,6 +30,7 @@ from detrem_dask.limits import LIMITS
 
 logger = logging.getLogger(__name__)
 
+_SLAB_BYTES = 50_000_000  # Of the cells that are being read and summed
 # What R, pandas and readr add to a heading that is repeated
 _REPEAT = re.compile(r"\.(\.\.)?\d+$")
 
@@ -56,7 +57,7 @@ def read_reference(
         opened = as_values(held, name, options, options.layer)
         matrix = _of_table(opened, cells, options) if isinstance(opened, Table) else opened
         is_plain = isinstance(opened, Table) or hasattr(held, "coords")
-        return _summarise(matrix, cells, is_plain and not matrix.profile_columns, options)
+        return _summarise(matrix, cells, is_plain and not matrix.profile_columns, options, memory)
 
 
 def _of_sums(dataset: Any, name: str) -> ReferenceCounts:
@@ -88,7 +89,11 @@ def _of_sums(dataset: Any, name: str) -> ReferenceCounts:
 
 
 def _summarise(
-    matrix: Matrix, cells: CellTable | None, may_be_a_signature: bool, options: ReferenceOptions
+    matrix: Matrix,
+    cells: CellTable | None,
+    may_be_a_signature: bool,
+    options: ReferenceOptions,
+    memory: int | None,
 ) -> ReferenceCounts:
     with decoding(matrix.name):
         if cells is not None:
@@ -108,7 +113,7 @@ def _summarise(
             raise DamageError("its matrix and its labels differ in size")
     index = index_genes(matrix.genes, matrix.gene_columns, options, matrix.name)
     shape = (*groups.cells.shape, len(index.genes))
-    _require_memory(shape, matrix.name)
+    _require_memory(shape, matrix, memory)
     sums = Sums(matrix, groups.of_row, groups.cells.size, index)
     if not options.assume_linear:
         sums.scale.require_linear(matrix.name, partial(matrix.remedy, "--layer"))
@@ -193,12 +198,10 @@ def _of_table(table: Table, cells: CellTable | None, options: ReferenceOptions) 
     return Matrix(table.name, len(rows), rows.copy, columns, slabs, profile_columns=labels)
 
 
-def _require_memory(shape: tuple[int, ...], name: str) -> None:
-    needed = 16 * int(np.prod(shape))
-    present = psutil.virtual_memory().total
-    if needed > present:
-        raise InputError(
-            f"{name} has {shape[0]:,} subjects × {shape[1]} types × {shape[2]:,} genes, whose sums "
-            f"need {needed / 1e9:.1f} GB, and this machine has {present / 1e9:.1f} GB. Check "
-            "--subject-key, or use fewer subjects."
-        )
+def _require_memory(shape: tuple[int, ...], matrix: Matrix, memory: int | None) -> None:
+    slabs = min(_SLAB_BYTES, 16 * matrix.profile_count * shape[2])
+    alone(memory).require(
+        16 * int(np.prod(shape)) + slabs,
+        f"Summing {shape[0]:,} subjects × {shape[1]} types × {shape[2]:,} genes of {matrix.name}",
+        ", or check --subject-key",
+    )

@@ -7,22 +7,27 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import psutil
+
+from detrem_dask.engine.resources import USABLE_SHARE, alone
 
 MEMORY_BYTES = 256 << 20
+_READING_BYTES = 150_000_000  # The blocks on their way through a reader, at most
 
 Shelved = Callable[[], np.ndarray]
 Keep = Callable[[np.ndarray], Shelved]
 
 
 @contextmanager
-def open_shelf(scratch: Path | None) -> Iterator[Keep]:
+def open_shelf(scratch: Path | None, memory: int | None) -> Iterator[Keep]:
     """Without `scratch`, nothing is kept."""
-    held = 0
+    held, process = 0, psutil.Process()
+    room = USABLE_SHARE * alone(memory).memory - _READING_BYTES
 
     def keep(values: np.ndarray) -> Shelved:
         nonlocal held
         held += values.nbytes
-        if held <= MEMORY_BYTES:
+        if held <= MEMORY_BYTES and process.memory_info().rss <= room:
             return lambda: values
         with np.errstate(over="ignore"):
             single = values.astype(np.float32)

@@ -12,6 +12,7 @@ _MOST_LOG_EFFECT = 6.0  # Reached only if a gene is absent from a whole batch
 # Noise is taken as proportional to the mean plus this share of the gene's average.
 _NOISE_FLOOR = 0.1
 _MOST_RESIDUAL = 4.0
+_MOST_SLOPES = 2**20  # Values of the genes' Jacobians that are held at once, unless one has more
 
 
 def centred_basis(columns: np.ndarray) -> np.ndarray:
@@ -36,8 +37,9 @@ def remove_effects(expression: np.ndarray, proportions: np.ndarray, covariates: 
     p = proportions[:, present_types(proportions)]
     products = row_products(p)
     for batch in gene_batches(expression):
-        genes = batch.start + np.flatnonzero(~is_constant(expression[batch]))
-        if len(genes):
+        varying = batch.start + np.flatnonzero(~is_constant(expression[batch]))
+        step = max(1, _MOST_SLOPES // (p.size + covariates.size))
+        for genes in (varying[start : start + step] for start in range(0, len(varying), step)):
             x = expression[genes]
             scaled = x / x.mean(axis=1, keepdims=True)
             expression[genes] = x * np.exp(-_log_effects(scaled, p, products, covariates))

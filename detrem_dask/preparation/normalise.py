@@ -77,7 +77,11 @@ class Selection:
 
     def plans(self) -> list[StagePlan]:
         plans: list[StagePlan] = [*depth_plans(self.shape)] * (self.normalisation == "median")
-        return [*plans, *[_screening_plan(self)] * self.is_filtered, normalising_plan(self.shape)]
+        return [
+            *plans,
+            *[_screening_plan(self)] * self.is_filtered,
+            normalising_plan(self.shape, self.covariates),
+        ]
 
     @property
     def adjustment(self) -> str | None:
@@ -138,8 +142,11 @@ def select_expression(
     )
 
 
-def normalising_plan(shape: Shape) -> Blocks:
-    return gene_blocks("Normalising", shape.genes, 4 * 8 * shape.samples, 8 * shape.samples)
+def normalising_plan(shape: Shape, covariates: np.ndarray | None = None) -> Blocks:
+    # The covariates' basis is found by an SVD, and each gene's Jacobian is as large.
+    adjusting = 0 if covariates is None else 7 * covariates.nbytes + 25_000_000
+    row = 8 * shape.samples
+    return gene_blocks("Normalising", shape.genes, 4 * row, row, fixed_bytes=adjusting)
 
 
 def normalise(job: Job, selection: Selection, factors: np.ndarray | None = None) -> Expression:
@@ -156,7 +163,7 @@ def normalise(job: Job, selection: Selection, factors: np.ndarray | None = None)
         "adjust": selection.adjustment,
     }
     recipe = Recipe("normalised", {"normalize": selection.normalisation}, inputs)
-    stage = Stage(job, recipe, normalising_plan(design.shape(len(genes))))
+    stage = Stage(job, recipe, normalising_plan(design.shape(len(genes)), selection.covariates))
     dims, chunks = ("gene", "sample"), {"gene": _GENES_IN_A_CHUNK}
     variable = Variable(dims, "Normalised", chunks=chunks, compressed=False)
     stage.begin({"sample": len(factors)}, {"expression": variable})

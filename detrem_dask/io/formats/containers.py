@@ -5,16 +5,18 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from detrem_dask.engine.resources import alone
 from detrem_dask.errors import InputError
 from detrem_dask.io.opening import EXPORT_RECIPE, R_FILE, decoding, first_bytes
 
 _NETCDF, _ZARR_MARKS = re.compile(b"CDF[\x01\x02\x05]"), ("zarr.json", ".zgroup")
+_PARQUET_BYTES = 250_000_000  # Measured, for the blocks on their way through Arrow and pandas
 
 
 def open_container(source: Any, stack: ExitStack, memory: int | None = None) -> Any:
     """What such a file holds: a group, an AnnData, a Dataset or `RContents`. Else `source`.
 
-    `memory` is the most that an R file may take.
+    `memory` is the limit, which refuses an R or Parquet file that is too large for it.
     """
     if not isinstance(source, str | Path):
         return source
@@ -23,6 +25,8 @@ def open_container(source: Any, stack: ExitStack, memory: int | None = None) -> 
     with decoding(str(path)):
         if R_FILE.match(start):
             return _of_r(path, stack, memory)
+        if memory and start.startswith(b"PAR1"):
+            _require_row_groups(path, memory)
         if start.startswith(b"\x89HDF"):
             import h5py
             import hdf5plugin  # noqa: F401  It adds zstd and the other filters.
@@ -47,6 +51,17 @@ def open_container(source: Any, stack: ExitStack, memory: int | None = None) -> 
 
         how: dict[str, Any] = {"engine": "zarr", "consolidated": False} if path.is_dir() else {}
         return stack.enter_context(xr.open_dataset(path, cache=False, **how))
+
+
+def _require_row_groups(path: Path, memory: int) -> None:
+    """Arrow holds a row group about four times over, however small its batches are."""
+    from pyarrow.parquet import read_metadata
+
+    found = read_metadata(path)
+    groups = (found.row_group(number).total_byte_size for number in range(found.num_row_groups))
+    blocks = min(_PARQUET_BYTES, 60 * found.num_rows * found.num_columns)
+    remedy = ", or save it with smaller row groups"
+    alone(memory).require(blocks + 4 * max(groups, default=0), f"Reading {path}", remedy)
 
 
 def _of_r(path: Path, stack: ExitStack, memory: int | None) -> Any:

@@ -115,7 +115,7 @@ def _frame_rows(frame: Any, first: int) -> Iterator[Row]:
 def _parquet_frames(path: Path) -> Iterator[Any]:
     import pyarrow.parquet
 
-    with decoding(str(path)), pyarrow.parquet.ParquetFile(path) as file:
+    with decoding(str(path)), pyarrow.parquet.ParquetFile(path, pre_buffer=False) as file:
         rows = max(HEAD_ROWS, _BLOCK_VALUES // max(file.metadata.num_columns, 1))
         for batch in file.iter_batches(rows):
             yield batch.to_pandas()
