@@ -35,8 +35,8 @@ def index_genes(
 ) -> GeneIndex:
     """Drop what is not a gene, apply the gene map, and give repeats one place."""
     ids = _keep_dates_apart(labels, name)
-    if summary := list(filter(words.SUMMARY_ROW.fullmatch, ids)):
-        logger.info(f"{name}: the summary rows {some(summary)} are not genes, and are dropped")
+    if summary := list(filter(words.NO_GENE.fullmatch, ids)):
+        logger.info(f"{name}: {some(summary)} are summaries or notes, not genes, and are dropped")
     if unnamed := ids.count(""):
         logger.warning(f"{name}: {unnamed:,} rows have no gene name, and are dropped.")
     dropped = {"", *summary}
@@ -66,8 +66,8 @@ def index_genes(
 
 
 def are_genes(labels: list[str]) -> np.ndarray:
-    """Whether each label is neither empty nor a tool's summary row."""
-    dropped = {"", *filter(words.SUMMARY_ROW.fullmatch, labels)}
+    """Whether each label is neither empty, nor a summary row, nor a note on the samples."""
+    dropped = {"", *filter(words.NO_GENE.fullmatch, labels)}
     return np.array([label not in dropped for label in labels], bool)
 
 

@@ -11,6 +11,8 @@ from detrem_dask.io.tables.table_forms import open_table
 
 logger = logging.getLogger(__name__)
 
+_IDS_A_GENE = 10  # More than the transcripts or probes of an average gene
+
 
 def read_gene_map(
     source: Any, options: TableOptions, count_known: roles.CountKnown | None = None
@@ -71,7 +73,12 @@ def _target(table: Table, columns: dict[int, roles.Column]) -> int:
             is_other = is_other or (
                 len(set(given)) < 0.95 * len(given) and not are_transcripts(first)
             )
-        return roles.holds_names(heading, cells) and not is_other
+        # Two columns leave no choice, so only what is plainly a list of categories is refused.
+        is_meant = len(columns) == 2 and not words.POSITION.fullmatch(heading)
+        is_meant = is_meant and (
+            _IDS_A_GENE * len(set(given)) > len(given) or words.GENE.fullmatch(heading) is not None
+        )
+        return (is_meant or roles.holds_names(heading, cells)) and not is_other
 
     def are_transcripts(column: int) -> bool:
         heading, cells = columns[column]

@@ -17,10 +17,13 @@ if TYPE_CHECKING:
 _FEW_VALUES = 12
 # Plates and dates are written as large numbers, of which a study has no more than this.
 _FEW_LARGE_VALUES, _LARGE = 30, 100
-# The last word of a heading that is not 'id' or 'number' says what the column holds.
+# What a column holds is said by its heading's last word but 'id' or 'number', or else by the word
+# before a preposition, as in 'reads_per_lane'.
+_PREPOSITIONS = {"of", "per", "at", "in", "to", "from", "by", "on"}
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _FILLER = {"id", "no", "nr", "num", "number", "code"}
 _CODES = {"batch", "plate", "lane", "run", "flowcell", "pool", "site", "centre", "center", "donor"}
+_GROUPINGS = {"group", "bin", "band", "class", "category", "cat"}
 _MEASURES = {"age", "rin", "pmi", "ph", "bmi", "dose", "weight", "years", "hours"}
 
 
@@ -68,7 +71,8 @@ def _typed(column: "pd.Series", kind: str | None, used: np.ndarray) -> "pd.Serie
 
 
 def _kind_of(name: str, values: np.ndarray) -> str:
-    if _said_by(name) in _CODES and (values == np.rint(values)).all():
+    is_named_a_code = _said_by(name) in _CODES and _MEASURES.isdisjoint(_words_of(name))
+    if is_named_a_code and (values == np.rint(values)).all():
         return "categorical"
     # Two values give the same model either way.
     if len(levels := np.unique(values)) < 3 or _is_a_measure(name, values):
@@ -83,7 +87,8 @@ def _kind_of(name: str, values: np.ndarray) -> str:
 def _is_a_measure(name: str, values: np.ndarray) -> bool:
     """Codes are whole numbers that recur, and are few or count up from 0 or 1."""
     levels = np.unique(values)
-    if (levels != np.rint(levels)).any() or not _MEASURES.isdisjoint(_words_of(name)):
+    is_named = _MEASURES.intersection(_words_of(name)) and _said_by(name) not in _CODES | _GROUPINGS
+    if is_named or (levels != np.rint(levels)).any():
         return True
     counts_up = levels[:1].sum() in (0, 1) and (np.diff(levels) == 1).all()
     most = _FEW_LARGE_VALUES if levels[:1].sum() >= _LARGE else _FEW_VALUES
@@ -95,4 +100,9 @@ def _words_of(heading: str) -> list[str]:
 
 
 def _said_by(heading: str) -> str:
-    return next((word for word in reversed(_words_of(heading)) if word not in _FILLER), "")
+    said = ""
+    for word in _words_of(heading):
+        if said and word in _PREPOSITIONS:
+            break
+        said = said if word in _FILLER else word
+    return said

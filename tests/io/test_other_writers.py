@@ -165,3 +165,13 @@ def test_text_among_a_workbooks_counts_may_have_grouped_thousands(tmp_path):
     with pytest.raises(InputError, match="--decimal"):
         bulk_rows(tmp_path, path)
     assert bulk_rows(tmp_path, path, decimal="comma")[1]["B"] == [4483]
+
+
+def test_a_dense_store_may_lack_the_chunks_of_silent_genes_but_have_no_hole(tmp_path):
+    counts = np.where(np.arange(COUNTS.shape[1]) < 2, 0, COUNTS)
+    cells(counts).write_zarr(tmp_path / "a.zarr", chunks=(len(counts) // 2, 2))
+    assert read(tmp_path / "a.zarr").totals.sum() == counts.sum()
+    key = zarr.open_array(tmp_path / "a.zarr/X").metadata.encode_chunk_key((1, 1))
+    (tmp_path / "a.zarr/X" / key).unlink()
+    with pytest.raises(InputError, match="lacks chunks"):
+        read(tmp_path / "a.zarr")

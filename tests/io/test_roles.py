@@ -293,3 +293,30 @@ def test_a_statistic_of_each_sample_and_a_groups_mean_of_tpm_are_left_out(read):
 def test_numbered_samples_in_rows_keep_their_numbers(read):
     table = COUNTS.T.set_axis(range(1, 13)).reset_index(names="sample").assign(note=SAMPLES)
     assert read(table)[0] == list(map(str, range(1, 13)))
+
+
+def test_samples_named_like_annotations_and_a_copy_of_the_deepest_stay(read):
+    table = COUNTS.iloc[:, :3].set_axis(["control", "Tx", "Target"], axis=1)
+    table = table.assign(deep=30 * COUNTS.tube5, again=30 * COUNTS.tube5)
+    assert read(table.reset_index())[0] == list(table)
+
+
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_numbers_about_the_samples_are_no_genes(read, is_transposed):
+    notes, genes = ["age", "Age (years)", "RIN", "library size"], ["age-1", "rin", "AGER", "BMI1"]
+    table = pd.concat([pd.DataFrame(61, notes + genes, SAMPLES), COUNTS])
+    table = table.T.rename_axis("sample") if is_transposed else table
+    assert list(read(table.reset_index())[1]) == genes + GENES
+
+
+def test_genes_above_a_row_of_text_are_not_taken_for_labels(read):
+    table = COUNTS.astype(object)
+    table.iloc[3] = "lost"
+    with pytest.raises(InputError, match=r"'QX2'.*'lost'"):
+        read(table.reset_index())
+
+
+@pytest.mark.parametrize(("heading", "each"), [("to", 4), ("gene", 50)])
+def test_a_small_gene_map_may_give_many_ids_one_gene(read, saved, heading, each):
+    names = pd.DataFrame({"id": GENES, heading: [f"unit{n // each}" for n in range(300)]})
+    assert len(read(COUNTS.reset_index(), gene_map=saved(names, "map.csv"))[1]) == 300 // each

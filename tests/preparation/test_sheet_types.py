@@ -28,6 +28,10 @@ def typed(name, values, kept=SAMPLES, **options):
     [
         ("x", AGES, {}, "f"),
         ("AgeAtDeath", [20, 30, 40], {}, "f"),
+        ("age_of_donor", AGES, {}, "f"),
+        ("age_donor", AGES, {}, "f"),
+        ("reads_per_lane", AGES * 1000 + np.arange(120), {}, "f"),
+        ("batch_of_library", [1, 2, 3], {}, "O"),
         ("sex", [1, 2], {}, "f"),
         ("x", [0.5, 1, 1.5], {}, "f"),
         ("seq_batch_id", [1, 2, 3], {}, "O"),
@@ -47,6 +51,12 @@ def test_the_kind_of_a_column_does_not_depend_on_the_samples_kept(name, values, 
 def test_codes_that_could_be_a_measure_are_refused(values):
     with pytest.raises(InputError, match=r"'braak'.*--continuous or in --categorical"):
         typed("braak", list(values))
+
+
+@pytest.mark.parametrize("name", ["age_group", "dose_batch"])
+def test_a_heading_that_speaks_of_a_measure_and_of_groups_settles_nothing(name):
+    with pytest.raises(InputError, match="--continuous or in --categorical"):
+        typed(name, [1, 2, 3, 4])
 
 
 def test_stray_text_matters_only_in_the_samples_that_are_used():

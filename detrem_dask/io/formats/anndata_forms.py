@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from detrem_dask.errors import InputError
 from detrem_dask.io.formats.matrix import (
     Coded,
     Matrix,
@@ -97,10 +98,24 @@ def _lacks_chunks(array: Any) -> bool:
     return hasattr(array, "nchunks") and array.size and array.nchunks_initialized < array.nchunks
 
 
+def _require_only_empty_lines(array: Any, name: str) -> None:
+    """Unexpressed genes or empty cells leave out whole lines of chunks, and a loss leaves holes."""
+    folder, sizes = array.store.root / array.path, array.shards or array.chunks
+    is_there = np.zeros(-(-np.array(array.shape) // sizes), bool)
+    for place in np.ndindex(is_there.shape):
+        is_there[place] = (folder / array.metadata.encode_chunk_key(place)).exists()
+    if (is_there != np.outer(is_there.any(axis=1), is_there.any(axis=0))).any():
+        raise InputError(
+            f"{name} lacks chunks of its matrix, for genes and cells that have counts elsewhere. "
+            "Copy it again. If those values really are 0, save it as .h5ad or as a sparse matrix."
+        )
+    logger.warning(f"{name} has no chunks for some of its genes or cells, which read as 0.")
+
+
 def _stored_values(node: Any, name: str) -> Any:
     if hasattr(node, "shape"):
         if _lacks_chunks(node):
-            logger.warning(f"{name} has no files for some chunks of its matrix, which read as 0.")
+            _require_only_empty_lines(node, name)
         return node
     parts = [node[part] for part in ("indptr", "indices", "data")]
     if parts[2].size and any(map(_lacks_chunks, parts)):

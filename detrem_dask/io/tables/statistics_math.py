@@ -85,9 +85,10 @@ def _are_summaries(values: np.ndarray, _: np.ndarray) -> np.ndarray:
         own, expected = values[:, outside].T[:, None], np.array(summaries)
         # Room for rounding, to whole numbers at worst
         room = np.minimum(0.5, 0.01 * expected) + 1e-5 * expected
-        found = outside[
-            (np.abs(own - expected) <= room).all(axis=2).any(axis=1) & own.any(axis=(1, 2))
-        ]
+        is_summary = (np.abs(own - expected) <= room).all(axis=2).any(axis=1)
+        # A copy of the deepest sample equals the maximum.
+        is_copy = (own == inside.T).all(axis=2).any(axis=1)
+        found = outside[is_summary & ~is_copy & own.any(axis=(1, 2))]
         if len(found) > best.sum():
             best = np.isin(np.arange(count), found)
     return best

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from detrem_dask.errors import InputError, some
 from detrem_dask.io.reading_options import TableOptions
 from detrem_dask.io.tables import numbers
 from detrem_dask.io.tables.layout import COMMENT_MARKS, find_layout
+from detrem_dask.io.tables.words import WELL_KNOWN_GENE
 from detrem_dask.labels import unguard_formula
 
 logger = logging.getLogger(__name__)
@@ -113,6 +114,7 @@ class Table(ABC):
     def take_label_rows(self, values: Sequence[int]) -> dict[str, list[str]]:
         """Further rows of the header, which describe the columns of `values` in words."""
         top = self.head[: min(_MOST_LABEL_ROWS, len(self.head) // 2)]
+        top = list(takewhile(lambda row: not any(map(WELL_KNOWN_GENE.fullmatch, row[:2])), top))
         are_words = [all(numbers.is_text(row[column]) for column in values) for row in top]
         if len(values) < 2 or not self.first_line or not any(are_words):
             return {}

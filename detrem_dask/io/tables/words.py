@@ -46,12 +46,22 @@ STATISTIC = _words(
     r"base[\W_]*mean|log2?[\W_]*(fc|fold[\W_]*change)|fold[\W_]*change|lfc[\W_]*se|log[\W_]*cpm"
     r"|ave[\W_]*expr|(adj[\W_]*)?[pq][\W_]*val(ue)?([\W_]*adj)?|p[\W_]*adj|fdr|gc[\W_]*content"
 )
-ANNOTATION = _words("|".join(k.pattern for k in (POSITION, ENTREZ, DESCRIPTION, STATISTIC, GENE)))
+# A sample may well be called 'Tx' or 'Target', so under such a heading the content decides.
+ANNOTATION = _words(
+    r"(?!(tx|target|probe|marker)$)"
+    f"({'|'.join(k.pattern for k in (POSITION, ENTREZ, DESCRIPTION, STATISTIC, GENE))})"
+)
 
 # What counting tools write among the genes
 SUMMARY_ROW = _words(
     r"(x?__)?(no_feature|ambiguous|too_low_aqual|not_aligned|alignment_not_unique)"
     r"|n_(unmapped|multimapping|nofeature|ambiguous)|unassigned_\w+|(grand )?totals?|sum"
+)
+# What people note of each sample among its genes. 'rin' and 'Pmi' are genes of the fly, and
+# 'age-1' and 'sex-1' of the worm.
+NO_GENE = _words(
+    rf"{SUMMARY_ROW.pattern}|(age|sex|gender|batch|(?-i:RIN|PMI|BMI|pH))([ _.(]+[a-z][a-z _.()]*)?"
+    r"|(lib(rary)?|total|mapped)[ _.]*(size|counts?|reads)"
 )
 # A column that a spreadsheet's user adds beside the samples
 ROW_SUMMARY = _words(r"(grand|row)?[\W_]*(totals?|sums?|means?|average|avg)")
