@@ -172,7 +172,7 @@ def run(config: Location, **options: Any) -> dict[str, xr.Dataset]:
     Returns
     -------
     dict
-        Its `deconvolution` and its `network`.
+        Its `deconvolution` and `network`, and any `association`, `enrichment` and `replication`.
 
     Examples
     --------

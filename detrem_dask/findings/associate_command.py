@@ -88,7 +88,9 @@ class _Association:
             "cohort": design.fingerprint if design else None,
             "genes": of_values(self.genes, self.profile),
         }
-        settings["normalize"] = study.normalisation if design else None
+        settings["normalize"] = (
+            study.normalisation if len(self.genes) or study.lacks_scores else None
+        )
         return Recipe("association", settings, inputs)
 
     def plans(self) -> list[StagePlan]:

@@ -29,10 +29,12 @@ class ListedModules:
     loadings: list[np.ndarray]  # Of those genes. Only their signs, if the method has none
 
     @classmethod
-    def of(cls, folder: Results) -> Self:
+    def of(cls, folder: Results, table: pd.DataFrame | None = None) -> Self:
+        """`table` is the network's `module_table`, if that is at hand."""
         folder.store("network")  # A comparison has edges too, but they are no co-expression.
         network = folder.network()
-        table = module_table(folder, network, ModuleOptions.parse({}))
+        if table is None:
+            table = module_table(folder, network, ModuleOptions.parse({}))
         rows = sorted(table.groupby(["cell_type", "module"]).indices.values(), key=min)
         genes = pd.Index(network.genes.ids).get_indexer(table["gene"])
         loadings = table["loading"].fillna(table["direction"]).to_numpy(float)

@@ -103,6 +103,13 @@ def score_modules(job: Job, modules: ListedModules, followed: Followed, shape: S
         dense = weights.toarray().astype(float)
         gram = dense @ dense.T
         scores = np.linalg.solve(gram + np.diag(_RIDGE * gram.diagonal() + 1e-9), scores)
+    if (origins := modules.stored("module_origin")) is not None:
+        # A type's own response to a tissue-wide module has that module's score.
+        first = modules.stored("module_score")
+        places = {number: m for m, number in enumerate(modules.numbers)}
+        for m, origin in enumerate(map(places.get, origins)):
+            if origin is not None and first is not None:
+                scores[m] = scores[origin] * np.sign(first[m] @ first[origin])
     scores[modules.matrix()[:, followed.genes] @ (spread > 0) < 2] = np.nan
     scores -= scores.mean(axis=1, keepdims=True)
     return (scores / np.maximum(scores.std(axis=1, keepdims=True), 1e-30)).T

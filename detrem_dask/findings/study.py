@@ -19,11 +19,34 @@ from detrem_dask.io.matching import locate_samples
 from detrem_dask.logs import quiet_below
 from detrem_dask.preparation.depth import Normalisation
 from detrem_dask.preparation.design import Design, column, load_sheet
-from detrem_dask.preparation.traits import read_trait
+from detrem_dask.preparation.traits import Trait, read_trait
 
 logger = logging.getLogger(__name__)
 
 _WITHOUT_SHEET = dict.fromkeys(("samples", "adjust", "donor_key", "categorical", "continuous"))
+
+
+def trait_sheet(options: AssociateCommand, samples: list[str]) -> pd.DataFrame:
+    return load_sheet(
+        options.samples,
+        options,
+        samples,
+        [options.donor_key] if options.donor_key else [],
+        intersect=options.intersect_samples,
+        model_columns=[*(options.trait or ()), *(options.adjust or ())],
+    )
+
+
+def read_traits(sheet: pd.DataFrame, donors: np.ndarray, options: AssociateCommand) -> list[Trait]:
+    names, baselines = dict.fromkeys(options.trait or ()), options.baseline or ()
+    traits = [read_trait(sheet, n, options.adjust or (), donors, baselines) for n in names]
+    groups = [group for trait in traits for group in trait.groups]
+    if unknown := [name for name in baselines if name not in groups]:
+        raise InputError(
+            f"--baseline names {some(unknown)}, and the traits' groups are "
+            f"{some(groups, 20) or 'none'}."
+        )
+    return traits
 
 
 class TraitStudy:
@@ -32,22 +55,13 @@ class TraitStudy:
     def __init__(self, job: Job, folder: Results, options: AssociateCommand) -> None:
         self.folder, self.options, self.network = folder, options, folder.get("network")
         rna, shown, self.share_name = _proportions(folder, needs_rna=bool(options.bulk))
-        names, adjust = list(dict.fromkeys(options.trait or ())), options.adjust or ()
-        sheet = load_sheet(
-            options.samples,
-            options,
-            list(rna.index),
-            [options.donor_key] if options.donor_key else [],
-            intersect=options.intersect_samples,
-            model_columns=[*names, *adjust],
-        )
+        sheet = trait_sheet(options, list(rna.index))
         self.samples = list(sheet.index)
         self.rna, self.shown = rna.loc[self.samples], shown.loc[self.samples]
         donors = self._known_donors(sheet)
         self.knows_donors = donors is not None
         donors = np.arange(len(sheet)) if donors is None else donors
-        self.traits = [read_trait(sheet, n, adjust, donors, options.baseline or ()) for n in names]
-        self._check_baselines()
+        self.traits = read_traits(sheet, donors, options)
         self.modules = self._modules()
         self.design: Design | None = None
         self.normalisation: Normalisation = "none"
@@ -86,14 +100,6 @@ class TraitStudy:
         if self.network is None or "donor" not in self.network:
             return None
         return self._donors_from(self.network.read("donor"), self.network.labels("sample"))
-
-    def _check_baselines(self) -> None:
-        groups = [group for trait in self.traits for group in trait.groups]
-        if unknown := [name for name in self.options.baseline or () if name not in groups]:
-            raise InputError(
-                f"--baseline names {some(unknown)}, and the traits' groups are "
-                f"{some(groups, 20) or 'none'}."
-            )
 
     def _modules(self) -> ListedModules | None:
         if self.network is None or "sample" not in self.network:

@@ -35,12 +35,25 @@ class NetworkEstimator(ABC):
         """Fill `store` with `write_network`, for the types in `written`."""
 
     def contents(
-        self, expression: Expression, values: Mapping[str, str], variables: Mapping[str, Variable]
+        self,
+        expression: Expression,
+        values: Mapping[str, str],
+        variables: Mapping[str, Variable],
+        **done: Any,
     ) -> Contents:
+        """`done` records what the method did that its settings do not show."""
         types = [self.design.cell_types[k] for k in self.written]
         variables = {**variables, **self.design.variables(self.written)}
         samples, precision = len(self.design.positions), self.options.precision
-        return Contents(expression.labels, types, samples, values, precision, variables)
+        selection = expression.selection
+        done |= {
+            "normalisation": selection.normalisation,
+            "cohort_genes": len(self.design.cohort.genes),
+            "listed_genes": len(selection.genes),
+        }
+        return Contents(
+            expression.labels, types, samples, values, precision, variables, attributes=done
+        )
 
     def describe(self, store: Store) -> None:
         describe_network(store)

@@ -29,6 +29,7 @@ class Contents:
     precision: str
     variables: Mapping[str, Variable] = field(default_factory=dict)
     labels: Mapping[str, Labels] = field(default_factory=dict)
+    attributes: Mapping[str, Any] = field(default_factory=dict)
 
 
 def writing_bytes(types: int, values: int, precision: str) -> float:
@@ -63,7 +64,7 @@ def write_network(
     stage.begin(
         {**labels, **dict.fromkeys(PAIR, genes.ids), **contents.labels},
         {**matrices, **gene_variables(genes), **contents.variables},
-        {"samples": contents.samples},
+        {"samples": contents.samples, **contents.attributes},
         values=list(contents.values),
         precision=precision,
     )

@@ -6,19 +6,19 @@ Panels are placed by hand, in inches: a layout engine takes seconds over this ma
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Colormap, LinearSegmentedColormap, Normalize
+from matplotlib.colors import Normalize
 from matplotlib.patches import Patch
 from matplotlib.transforms import ScaledTranslation
 
 from detrem_dask.plotting.gene_set_matrices import Matrices
-from detrem_dask.plotting.style import GREY, Figure, short, styled
+from detrem_dask.plotting.style import GREY, Figure, diverging, short, styled
 
 _MOST_NAMED_GENES = 100
 _NAME_HEIGHT, _LETTER_WIDTH, _GAP, _HEAD, _FOOT, _SCALE_WIDTH = 0.095, 0.062, 0.16, 0.3, 0.8, 1.9
+_LEAST_WIDTH = 7.4  # Of the colour scale and the whole key beside it
 _FRAME, _EXPRESSED = "#888888", "#009e73"
 _ON_GROUPS = (
     "A group with fewer samples shows fewer edges. Rows that look different need not be: "
@@ -56,11 +56,11 @@ def heat_maps(
     drawn = [panel for _, line in lines for panel in line]
     largest = max(np.abs(np.nan_to_num(panel.matrix)).max() for panel in drawn)
     limit = 1.0 if value == "correlation" else max(largest, 0.1)
-    scale = ScalarMappable(Normalize(-limit, limit), _diverging())
+    scale = ScalarMappable(Normalize(-limit, limit), diverging())
 
     side = max(1.9, _NAME_HEIGHT * len(names)) if names else 3.0
     left = _LETTER_WIDTH * max(map(len, names), default=0) + (0.65 if any(rows) else 0.2)
-    width = left + max(max(len(line) for _, line in lines) * (side + _GAP), 6.6)
+    width = left + max(max(len(line) for _, line in lines) * (side + _GAP), _LEAST_WIDTH)
     height = len(lines) * (side + _HEAD) + _FOOT
     figure = Figure((width, height))
 
@@ -126,10 +126,3 @@ def _key(panels: list[_Panel], is_dense: bool) -> list[Patch]:
         for label, (face, edge, is_used) in entries.items()
         if is_used
     ]
-
-
-def _diverging() -> Colormap:
-    """Blue to red through pure white, which no one can take for the grey of a missing value."""
-    stops = matplotlib.colormaps["RdBu_r"](np.linspace(0, 1, 11))
-    stops[5] = 1
-    return LinearSegmentedColormap.from_list("correlation", stops, 255).with_extremes(bad=GREY)

@@ -8,6 +8,22 @@ from detrem_dask.data.input_options import FolderInput
 from detrem_dask.io.reading_options import BulkOptions
 from detrem_dask.options import Names, Options, Source, Sources
 
+Kind = Literal[
+    "auto",
+    "composition",
+    "groups",
+    "truth",
+    "fit",
+    "bias",
+    "search",
+    "heatmap",
+    "trait",
+    "associations",
+    "enrichment",
+    "preservation",
+    "module",
+]
+
 
 class Annotations(Options):
     """Inputs"""
@@ -31,12 +47,19 @@ class Annotations(Options):
 class FigureOptions(Options):
     """The figure"""
 
-    kind: Literal["auto", "composition", "groups", "truth", "fit", "bias", "search", "heatmap"] = (
-        Field(
-            "auto",
-            description="The figure. `auto` chooses it from --genes, --truth or --group, in "
-            "that order.",
-        )
+    kind: Kind = Field(
+        "auto",
+        description="The figure. `auto` chooses it from --genes, --truth, --group, --trait or "
+        "--module, in that order.",
+    )
+    trait: str | None = Field(
+        None,
+        description="A trait that `associate` tested. The proportions are drawn against it, or "
+        "with --module the modules' scores.",
+    )
+    module: Names = Field(
+        None,
+        description="A module's number, or a name such as 'microglia 3'. With --trait, several.",
     )
     cell_types: Names = Field(None, description="Draw only these types.")
     out: Source = Field(
@@ -70,6 +93,7 @@ class PlotCommand(FolderInput, Annotations, FigureOptions, HeatMapOptions, BulkO
     @property
     def figure(self) -> str:
         given = {"heatmap": self.genes, "truth": self.truth, "groups": self.group}
+        given |= {"trait": self.trait, "module": self.module}
         implied = (kind for kind, value in given.items() if value is not None)
         return next(implied, "composition") if self.kind == "auto" else self.kind
 
@@ -82,8 +106,17 @@ class PlotCommand(FolderInput, Annotations, FigureOptions, HeatMapOptions, BulkO
                 raise ValueError(f"--{name} applies only to --kind {own}")
         is_grouped = kind in ("composition", "groups", "heatmap")
         self.only_for("--kind composition, groups and heatmap", is_grouped, "group")
-        self.only_for("plots of cell types", kind not in ("fit", "bias"), "cell_types")
-        needed = {"heatmap": "genes", "truth": "truth", "groups": "group"}.get(kind)
-        if needed and getattr(self, needed) is None:
+        self.only_for(
+            "plots of cell types", kind not in ("fit", "bias") and not self.module, "cell_types"
+        )
+        self.only_for("--kind trait", kind == "trait", "trait")
+        self.only_for("--kind trait and module", kind in ("trait", "module"), "module")
+        if kind == "module" and len(self.module or ()) > 1:
+            raise ValueError("--module names several modules, and a drawing shows one")
+        needed = {"heatmap": "genes", "groups": "group"}.get(kind, kind)
+        if (
+            needed in ("genes", "group", "truth", "trait", "module")
+            and getattr(self, needed) is None
+        ):
             raise ValueError(f"--kind {kind} needs --{needed}")
         return self

@@ -9,6 +9,7 @@ import matplotlib
 import matplotlib.figure
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import Colormap, LinearSegmentedColormap
 
 Arguments = ParamSpec("Arguments")
 
@@ -92,3 +93,10 @@ def short(label: str) -> str:
     """On one line. A long label loses its middle, since names often differ only at the end."""
     label, half = " ".join(label.split()), _LONGEST_LABEL // 2
     return label if len(label) <= _LONGEST_LABEL else f"{label[: half - 1]}…{label[-half:]}"
+
+
+def diverging() -> Colormap:
+    """Blue to red through pure white, which no one can take for the grey of a missing value."""
+    stops = matplotlib.colormaps["RdBu_r"](np.linspace(0, 1, 11))
+    stops[5] = 1
+    return LinearSegmentedColormap.from_list("correlation", stops, 255).with_extremes(bad=GREY)

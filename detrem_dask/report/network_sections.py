@@ -7,8 +7,6 @@ from detrem_dask.data.gene_lists import listed_genes
 from detrem_dask.data.genes import gene_names
 from detrem_dask.data.network import Network
 from detrem_dask.data.results import Results
-from detrem_dask.networks.modules.module_options import ModuleOptions
-from detrem_dask.networks.modules.module_table import module_table
 from detrem_dask.networks.query.evidence import EdgeEvidence, weigh_evidence
 from detrem_dask.plotting.gene_set_matrices import gene_set_matrices
 from detrem_dask.plotting.heat_maps import heat_maps
@@ -23,10 +21,9 @@ _HEAT_MAP_GENES = 36
 _PANELS_IN_A_ROW = 3
 
 
-def sections(folder: Results, options: ReportCommand) -> list[Section]:
+def sections(folder: Results, modules: pd.DataFrame, options: ReportCommand) -> list[Section]:
     network = folder.network()
     evidence = weigh_evidence(network, TOP_EDGES)
-    modules = module_table(folder, network, ModuleOptions.parse({}))
     edges = [
         Text(
             f"The {TOP_EDGES} of each cell type that are strongest after allowing for their "
@@ -37,7 +34,6 @@ def sections(folder: Results, options: ReportCommand) -> list[Section]:
     ]
     return [
         _networks(network, evidence),
-        module_section.section(network, modules),
         *_heat_maps(folder, network, modules, options),
         Section("Top edges", edges),
     ]
@@ -82,10 +78,8 @@ def _heat_maps(
     if options.genes is not None:
         genes = listed_genes(options.genes, options, network.genes, "the network")
         subject = f"Correlations among the {len(genes):,} chosen genes"
-    elif not modules.empty:
-        genes = pd.Index(network.genes.ids).get_indexer(
-            module_section.leading_hubs(modules, _HEAT_MAP_GENES)
-        )
+    elif hubs := module_section.leading_hubs(modules, _HEAT_MAP_GENES):
+        genes = pd.Index(network.genes.ids).get_indexer(hubs)
         subject = "Correlations among the hubs of each type’s largest modules"
     else:
         return []

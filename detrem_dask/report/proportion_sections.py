@@ -22,7 +22,7 @@ from detrem_dask.report.report_options import ReportCommand
 _TYPES_NAMED = 5
 
 
-def sections(store: Arrays, options: ReportCommand) -> list[Section]:
+def sections(store: Arrays, options: ReportCommand, is_tested: bool) -> list[Section]:
     fractions = read_fractions(store, options.fractions)
     table = fractions.table
     groups = None if options.group is None else read_groups(list(table.index), options)
@@ -35,7 +35,7 @@ def sections(store: Arrays, options: ReportCommand) -> list[Section]:
     figure = proportion_plots.composition(fractions, groups)
     section.blocks.append(Image.of(figure, "The estimated composition of each sample."))
     if groups is not None:
-        section.blocks += _by_group(fractions, groups)
+        section.blocks += _by_group(fractions, groups, is_tested)
     if options.truth is not None:
         figure = proportion_plots.against_truth(*beside_truth(store, options))
         caption = "Each dot is a sample. CCC, the concordance, is 1 if all dots lie on the line."
@@ -68,20 +68,20 @@ def _summary(store: Arrays, shown: Fractions) -> list[Block]:
     return [TextTable(header, rows, "l" + "r" * (len(header) - 1)), Text(note)]
 
 
-def _by_group(fractions: Fractions, groups: pd.Series) -> list[Block]:
+def _by_group(fractions: Fractions, groups: pd.Series, is_tested: bool) -> list[Block]:
     parts = fractions.table.loc[groups.index].groupby(groups)
     means, sizes = parts.mean(), parts.size()
     header = ["Cell type", *(f"{name} (n = {size:,})" for name, size in sizes.items())]
     rows = [[name, *map(percent, means[name])] for name in means]
     caption = "Each dot is a sample, and each box holds the middle half of a group."
+    advice = Text(
+        "These are plain means. To test them, and add the result to this report:",
+        "detrem-dask associate DIR --samples SHEET --trait COLUMN --out DIR\n"
+        "detrem-dask report DIR",
+    )
     return [
         Heading(f"By {groups.name}"),
         Image.of(proportion_plots.by_group(fractions, groups), caption),
         TextTable(header, rows, "l" + "r" * len(sizes)),
-        Text(
-            "These are plain means. To test two groups’ proportions and co-expression, and add "
-            "the result to this report:",
-            "detrem-dask compare --bulk BULK --proportions DIR --samples SHEET --group-key COLUMN "
-            "--contrast A,B --out DIR\ndetrem-dask report DIR",
-        ),
+        Text("These are plain means. The tests are above.") if is_tested else advice,
     ]

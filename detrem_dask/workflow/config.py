@@ -1,17 +1,29 @@
-"""A TOML config, as the options of `deconvolve` and of `network`."""
+"""A TOML config, as the options of `deconvolve`, of `network` and of the findings."""
 
 import tomllib
 from pathlib import Path
 from typing import Any
 
+from detrem_dask.compute_options import ComputeOptions
 from detrem_dask.deconvolution.deconvolve_options import DeconvolveCommand
 from detrem_dask.errors import InputError
+from detrem_dask.findings.associate_options import AssociateCommand
+from detrem_dask.findings.enrich_options import EnrichCommand
+from detrem_dask.findings.replicate_options import ReplicateCommand
 from detrem_dask.io.opening import text_chunks
 from detrem_dask.networks.network_options import NetworkCommand
 from detrem_dask.options import Options, suggest
 from detrem_dask.workflow.run_options import SHARED_GROUPS
 
 _COMMANDS: dict[str, type[Options]] = {"deconvolve": DeconvolveCommand, "network": NetworkCommand}
+FINDINGS: dict[str, type[Options]] = {
+    "enrich": EnrichCommand,
+    "associate": AssociateCommand,
+    "replicate": ReplicateCommand,
+}
+_SET_BY_RUN = {"folder", *ComputeOptions.model_fields}
+# Findings take seconds, so they do not wait for batch jobs of their own.
+_RUNNING = ("out", "memory_limit", "overwrite")
 _SHARED = {name for group in SHARED_GROUPS for name in group.model_fields}
 
 
@@ -33,7 +45,7 @@ def read_config(
     for key, value in content.items():
         if key == "scheduler" and isinstance(value, str) and (folder / value).is_file():
             value = str(folder / value)
-        if key not in _sections():
+        if key not in _sections() and key not in FINDINGS:
             for section in _sections_taking(key, path):
                 given[section][key] = value
     for section, options in _sections().items():
@@ -58,6 +70,37 @@ def read_config(
         raise InputError(f"{path}: {error}") from None
 
 
+def read_findings(path: str, network: NetworkCommand) -> dict[str, dict[str, Any]]:
+    """The options of each finding that has a table, with the network's as defaults."""
+    content, found = _read_toml(path), {}
+    for name, command in FINDINGS.items():
+        if not isinstance(table := content.get(name), dict | None):
+            raise InputError(f"{path}: {name} must be a table, [{name}].")
+        if table is None:
+            continue
+        known = [key for key in command.model_fields if key not in _SET_BY_RUN]
+        for key in table.keys() - known:
+            raise InputError(
+                f"{path} has the unknown key {key!r} under [{name}].{suggest(key, known)}"
+            )
+        # The other cohort has samples of its own, and perhaps another layout.
+        inherited = ["gene_map", "gene_map_keys"] if name == "replicate" else known
+        inherited = [
+            key for key in inherited if key in network.model_fields_set - {"genes", "seed"}
+        ]
+        values = {key: getattr(network, key) for key in (*inherited, *_RUNNING)}
+        if name == "associate":
+            values["samples"] = network.sheet_source
+        folder = Path(path).expanduser().parent
+        values |= {key: _beside(folder, key, value, command) for key, value in table.items()}
+        found[name] = values | {"folder": network.out}
+        try:
+            command.parse(({"proportions": ""} if name == "replicate" else {}) | found[name])
+        except InputError as error:
+            raise InputError(f"{path}, under [{name}]: {error}") from None
+    return found
+
+
 def _read_toml(path: str) -> dict[str, Any]:
     text = "".join(chunk for _, chunk in text_chunks(Path(path).expanduser(), 1 << 20))
     try:
@@ -72,9 +115,11 @@ def _read_toml(path: str) -> dict[str, Any]:
 def _sections_taking(key: str, path: str) -> list[str]:
     sections = [name for name, options in _sections().items() if key in options.model_fields]
     if not sections:
-        raise InputError(
-            f"{path} has the unknown key {key!r}.{suggest(key, [*_taken(), *_sections()])}"
-        )
+        for name, command in FINDINGS.items():
+            if key in command.model_fields.keys() - {"folder"}:
+                raise InputError(f"{path}: put {key!r} under [{name}].")
+        remedy = suggest(key, [*_taken(), *_sections(), *FINDINGS])
+        raise InputError(f"{path} has the unknown key {key!r}.{remedy}")
     if key == "reference":  # The network gets it with the proportions.
         return ["deconvolve"]
     if len(sections) > 1 and key not in _SHARED:

@@ -83,7 +83,9 @@ def test_the_tables_hold_the_results(study, page):
     cells = table(study.out / "cell_fractions.tsv").mean()
     found = rows(section(page, "Proportions"))[:3]
     assert [row[:2] for row in found] == [[name, f"{cells[name]:.1%}"] for name in TYPES]
-    assert [row[:3] for row in rows(section(page, "Modules"))] == [[TYPES[0], "1", "10"]]
+    assert f"<h3>{html.escape(TYPES[0])}</h3>" in section(page, "Modules")
+    assert [row[:2] for row in rows(section(page, "Modules"))] == [["1", "10"]]
+    assert "To test them" not in section(page, "Proportions")  # The comparison has done so.
     edges = detrem_dask.edges(study.out, cell_types=TYPES[:1])
     surest = edges.loc[(edges.correlation.abs() - 2 * edges.standard_error).nlargest(10).index]
     expected = [[e.gene_a, e.gene_b, f"{e.correlation:.2f}"] for e in surest.itertuples()]
@@ -145,7 +147,7 @@ def test_a_network_alone(tmp_path, options, expected):
 def test_a_module_in_a_type_that_lacks_its_genes_is_doubted(study, tmp_path):
     shutil.copytree(study.out / "deconvolution.zarr", tmp_path / "deconvolution.zarr")
     swapped = study.proportions.set_axis([TYPES[1], TYPES[0], TYPES[2]], axis=1)
-    detrem_dask.network(study.bulk, swapped, method="calibrated", normalize="none", out=tmp_path)
+    detrem_dask.network(study.bulk, swapped, method="csnet", normalize="none", out=tmp_path)
     assert "doubtful for 1 of 1 module" in section(detrem_dask.write_report(tmp_path), "Summary")
 
 
@@ -155,7 +157,7 @@ def test_only_a_report_is_replaced(tmp_path, caplog):
     (folder / "report.html").write_text("mine")
     assert cli("report", folder) == 2
     write_report_for(str(folder))
-    assert "The results are complete" in caplog.text
+    assert "so it is kept" in caplog.text
     assert (folder / "report.html").read_text() == "mine"
     assert cli("report", folder, "--overwrite") == 0
 

@@ -103,7 +103,10 @@ class Calibrated(NetworkEstimator):
         variables |= survey.detectable(options.fdr, "correlation")
         donors = assessed.samples.donor_numbers
         variables["donor"] = Variable(("sample",), "Named, or alike", "int64", values=donors)
-        contents = replace(self.contents(expression, source.values, variables), labels=labels)
+        done = {"refitted": assessed.is_refitted, "donors": len(set(donors.tolist()))}
+        contents = replace(
+            self.contents(expression, source.values, variables, **done), labels=labels
+        )
         call_edges(job, store, survey, options.fdr, contents)
 
     def _by_gene(self, source: Correlations, expression: Expression) -> dict[str, Variable]:

@@ -49,6 +49,10 @@ class Assessment:
         return present_types(self.samples.proportions)
 
     @property
+    def is_refitted(self) -> bool:
+        return self.samples.error is not None and bool(self.samples.error.any())
+
+    @property
     def present(self) -> Samples:
         """With only those types."""
         own, types = self.samples, self.types

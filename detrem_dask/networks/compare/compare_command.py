@@ -103,7 +103,8 @@ class _Comparison(Calibrated):
         variables |= contrast.mean_variables(trait, source, tests, written)
         variables |= survey.detectable(options.fdr, "difference")
         contents = replace(
-            self.contents(expression, source.values, variables), labels={"group": options.contrast}
+            self.contents(expression, source.values, variables, refitted=assessed.is_refitted),
+            labels={"group": options.contrast},
         )
         call_edges(job, store, survey, options.fdr, contents)
 

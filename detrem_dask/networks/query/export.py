@@ -3,24 +3,31 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 from xml.sax.saxutils import escape
 
 import numpy as np
 import pyarrow as pa
 
+from detrem_dask.data.results import Results
 from detrem_dask.labels import guard_formula
 from detrem_dask.networks.query.edges import Edges
+
+if TYPE_CHECKING:
+    from detrem_dask.networks.query.node_attributes import NodeAttributes
 
 _ROWS = 1 << 19
 _ENTITIES = {'"': "&quot;", "\t": "&#9;", "\n": "&#10;", "\r": "&#13;"}
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
-def write_edges(edges: Edges, path: Path, name: str) -> int:
+def write_edges(folder: Results, edges: Edges, path: Path, name: str) -> int:
     """Write to `path` in the format that the file name `name` implies. Returns the edge count."""
     suffix = name.lower().rpartition(".")[2]
     if suffix == "graphml":
-        return _write_graphml(edges, path)
+        from detrem_dask.networks.query.node_attributes import node_attributes
+
+        return _write_graphml(edges, node_attributes(folder, edges), path)
     if suffix == "parquet":
         return _write_parquet(edges, path)
     return _write_tsv(edges, path, is_gzipped=suffix == "gz")
@@ -70,12 +77,13 @@ def _write_parquet(edges: Edges, path: Path) -> int:
     return count
 
 
-def _write_graphml(edges: Edges, path: Path) -> int:
+def _as_xml(value: object) -> str:
+    return escape(_NOT_XML.sub("\ufffd", str(value)), _ENTITIES)
+
+
+def _write_graphml(edges: Edges, nodes: "NodeAttributes", path: Path) -> int:
     """One undirected graph. A pair that is an edge in several types has an edge for each."""
-    genes, types = (
-        [escape(_NOT_XML.sub("\ufffd", label), _ENTITIES) for label in labels]
-        for labels in (edges.network.genes.ids, edges.network.cell_types)
-    )
+    genes, types = (list(map(_as_xml, edges.labels[key])) for key in ("gene_a", "cell_type"))
     is_node, count = np.zeros(len(genes), bool), 0
     for batch in edges.batches():  # Cytoscape wants the nodes first.
         is_node[batch["gene_a"]] = is_node[batch["gene_b"]] = True
@@ -88,9 +96,17 @@ def _write_graphml(edges: Edges, path: Path) -> int:
         file.write('<graphml xmlns="http://graphml.graphdrawing.org/xmlns">\n')
         for owner, name, kind in keys + [("edge", name, "double") for name in values]:
             file.write(f'<key id="{name}" for="{owner}" attr.name="{name}" attr.type="{kind}"/>\n')
+        ids = {name: name if name.isidentifier() else f"n{n}" for n, name in enumerate(nodes)}
+        for name, (kind, _) in nodes.items():
+            declared = f'attr.name="{_as_xml(name)}" attr.type="{kind}"'
+            file.write(f'<key id="{ids[name]}" for="node" {declared}/>\n')
         file.write('<graph edgedefault="undirected">\n')
-        for gene in np.flatnonzero(is_node):
-            file.write(f'<node id="{genes[gene]}"><data key="name">{genes[gene]}</data></node>\n')
+        for gene in np.flatnonzero(is_node).tolist():
+            file.write(f'<node id="{genes[gene]}"><data key="name">{genes[gene]}</data>')
+            for name, (_, own) in nodes.items():
+                if gene in own:
+                    file.write(f'<data key="{ids[name]}">{_as_xml(own[gene])}</data>')
+            file.write("</node>\n")
         for batch in edges.batches():
             for start in range(0, len(batch), _ROWS):
                 rows = batch[start : start + _ROWS].tolist()
