@@ -22,7 +22,7 @@ import xarray as xr
 
 import detrem_dask
 from detrem_dask.data.cell_types import sum_genes
-from detrem_dask.deconvolution.robust import robust_math
+from detrem_dask.deconvolution.robust import level_math, robust_math
 from detrem_dask.deconvolution.robust.robust_math import as_shares
 from detrem_dask.evaluation.proportion_scores import MEAN, POOLED, score_proportions
 from detrem_dask.simulate.mixtures import mixtures
@@ -38,10 +38,11 @@ METHODS: dict[str, dict[str, Any]] = {
 COMPARED = ("music", "detrem", "robust")
 SLOW = ("svr", "music_n", "music_cn")  # The variants often run to their 1,001 fits.
 GRID = {
-    "markers": (50, 100, 200),
+    "markers": (120, 240, 480),
+    "anchors": (1000, 2000, 4000),
     "prior": (1, 3, 10),
-    "slope_weight": (0.1, 0.3, 1),
 }
+KNOWN_SAMPLES, KNOWN_DRAWS = 3, 20
 READS = 10_000_000
 
 
@@ -74,14 +75,16 @@ class Study:
         make(self.data / name, out=location)
         return location
 
-    def fit(self, name: str, bulk: Any, reference: Any, method: str) -> xr.Dataset:
+    def fit(self, name: str, bulk: Any, reference: Any, method: str, **options: Any) -> xr.Dataset:
         print(f"{name}: {method}", file=sys.stderr)
         out = self.out / "fits" / name / method
-        return detrem_dask.deconvolve(bulk, reference, out=out, **METHODS[method]).load()
+        return detrem_dask.deconvolve(bulk, reference, out=out, **METHODS[method], **options).load()
 
-    def fit_pair(self, name: str, method: str) -> xr.Dataset:
-        reference = self.store(detrem_dask.reference, PAIRS[name].reference)
-        return self.fit(name, self.bulk(name), reference, method)
+    def fit_pair(self, name: str, method: str, variant: str = "", **options: Any) -> xr.Dataset:
+        return self.fit(name + variant, self.bulk(name), self.reference(name), method, **options)
+
+    def reference(self, name: str) -> Path:
+        return self.store(detrem_dask.reference, PAIRS[name].reference)
 
     def bulk(self, name: str) -> Path:
         return self.store(detrem_dask.ingest, f"{PAIRS[name].prefix}bulk.tsv.gz")
@@ -131,6 +134,7 @@ def real(study: Study) -> pd.DataFrame:
         row["ratio"] = row["robust"] / row["detrem"]
         row["ratio alone"] = rmse(fitted_alone(study, name), truth) / row["detrem"]
         row |= {f"r {m}": scores[m].loc[MEAN, "pearson"] for m in ("detrem", "robust")}
+        row["unexplained"] = float(fits["robust"]["unexplained_share"].mean())
         rows[name] = row | coverage(fits["robust"], "cell", truth)
     table = pd.DataFrame(rows).T
     table.loc["Mean"] = {**table.mean(), **geometric_mean(table.filter(like="ratio"))}
@@ -140,7 +144,7 @@ def real(study: Study) -> pd.DataFrame:
 def fitted_alone(study: Study, name: str) -> pd.DataFrame:
     """Robust's cell fractions when each sample is a cohort of its own."""
     bulk = detrem_dask.open_store(study.bulk(name))["expression"].to_pandas()
-    reference = study.store(detrem_dask.reference, PAIRS[name].reference)
+    reference = study.reference(name)
     fits = (study.fit(f"{name}/{s}", bulk.loc[[s]].T, reference, "robust") for s in bulk.index)
     return pd.concat(fit["cell_fraction"].to_pandas() for fit in fits)
 
@@ -166,18 +170,74 @@ def tuned_ratios(study: Study, name: str, grid: list[robust_math.Tuning]) -> Ite
     fit, truth = study.fit_pair(name, "robust"), study.truth(name)
     baseline = rmse(study.fit_pair(name, "detrem")["cell_fraction"].to_pandas(), truth)
     bulk = detrem_dask.open_store(study.bulk(name))["expression"].to_numpy().astype(float)
-    shares = as_shares(sum_genes(bulk, fit["gene_position"].to_numpy(), fit.sizes["gene"]))
-    abundance = (fit["signature"] / fit["cell_size"]).to_numpy()
+    shares = sum_genes(as_shares(bulk), fit["gene_position"].to_numpy(), fit.sizes["gene"])
+    sizes = fit["cell_size"].to_numpy()
+    abundance = fit["signature"].to_numpy() / sizes[:, None]
     for constants in grid:
-        genes, markers = robust_math.panel_genes(abundance, constants.markers)
-        panel = robust_math.Panel(abundance[:, genes], shares.mean(axis=0)[genes], markers)
-        level = robust_math.first_level(panel, constants)
-        for _ in range(robust_math.ROUNDS):
-            sums = robust_math.sample_sums(shares[:, genes], panel, level)
-            level = robust_math.next_level(sums, panel, level, constants)
-        factors = robust_math.fit_panel(shares[:, genes], panel, level).factors
-        cells = fit["cell_fraction"].copy(data=factors * level.composition) / fit["cell_size"]
-        yield rmse(cells.to_pandas(), truth) / baseline
+        markers = robust_math.weighted_markers(abundance, constants.markers)
+        anchors = robust_math.anchor_genes(abundance, constants.anchors)
+        panel = robust_math.make_panel(abundance, *markers, anchors)
+        own = shares[:, panel.genes]
+        level = level_math.first_level(own.mean(axis=0), panel, sizes, constants)
+        for _ in range(level_math.ROUNDS):
+            sums = level_math.sample_sums(own, panel, level)
+            level = level_math.next_level(level, sums, panel, sizes, constants)
+        cells = robust_math.fit_panel(own, panel, level).factors * level.composition / sizes
+        yield rmse(fit["cell_fraction"].copy(data=cells).to_pandas(), truth) / baseline
+
+
+def missing(study: Study) -> pd.DataFrame:
+    """The unexplained share with each cell line left out of the reference, and in tumours."""
+    truth, rows = study.truth("Cell lines"), {}
+    for line in truth:
+        others = truth.drop(columns=line)
+        fit = study.fit_pair("Cell lines", "robust", f" without {line}", cell_types=list(others))
+        share, cells = fit["unexplained_share"].to_pandas(), fit["cell_fraction"].to_pandas()
+        rows[f"Without {line}"] = {
+            "r": share.corr(truth[line]),
+            "slope": share.cov(truth[line]) / truth[line].var(),
+            "rmse": rmse(cells, others[truth[line] < 1]),
+        }
+    truth = pd.read_csv(study.data / "tumour/truth.csv", index_col=0)
+    bulk = study.store(detrem_dask.ingest, "tumour/bulk.tsv.gz")
+    fit = study.fit("Tumour", bulk, study.store(detrem_dask.reference, HAO), "robust")
+    for sample, cancer in truth["Cancer_cells"].items():
+        own = fit.sel(sample=sample)
+        rows[str(sample)] = {
+            "cancer": cancer,
+            **{name: float(own[name]) for name in ("unexplained_share", "outlier")},
+            "rmse": rmse(fit["cell_fraction"].to_pandas(), truth.loc[[sample]]),
+        }
+    return pd.DataFrame(rows).T
+
+
+def together(study: Study) -> pd.DataFrame:
+    """RMSE with Hao and Kang as references, each alone and both together."""
+    rows = {}
+    for cohort in ("Finotello", "Hoek"):
+        names = [f"{cohort}, Hao", f"{cohort}, Kang"]
+        both = study.fit(cohort, study.bulk(names[0]), list(map(study.reference, names)), "robust")
+        fits = [*(study.fit_pair(name, "robust") for name in names), both]
+        errors = [rmse(fit["cell_fraction"].to_pandas(), study.truth(names[0])) for fit in fits]
+        rows[cohort] = [*errors, float(both["reference_weight"][0])]
+    return pd.DataFrame(rows, ["Hao", "Kang", "both", "weight of Hao"]).T
+
+
+def known(study: Study) -> pd.DataFrame:
+    """The other samples' RMSE without and with three known ones, over random choices of those."""
+    generator, rows = np.random.default_rng(0), {}
+    for name in PAIRS:
+        truth, plain, errors = study.truth(name), study.fit_pair(name, "robust"), []
+        for draw in range(KNOWN_DRAWS):
+            given = truth.sample(KNOWN_SAMPLES, random_state=generator)
+            table = given.rename(columns={"T": "CD4T+CD8T"})
+            fit = study.fit_pair(name, "robust", f" known {draw}", known_fractions=table)
+            others = truth.drop(given.index)
+            errors.append([rmse(f["cell_fraction"].to_pandas(), others) for f in (plain, fit)])
+        rows[name] = np.mean(errors, axis=0)
+    table = pd.DataFrame(rows, ["without", "with"]).T
+    table.loc["Mean"] = table.mean()
+    return table.assign(cut=1 - table["with"] / table["without"])
 
 
 def paper(study: Study) -> pd.DataFrame:
@@ -282,7 +342,10 @@ def labelled(values: np.ndarray, columns: Any) -> pd.DataFrame:
     return pd.DataFrame(values, [f"sample_{i}" for i in range(len(values))], columns)
 
 
-TABLES = {table.__name__: table for table in (real, tuning, paper, purified, intervals)}
+TABLES = {
+    table.__name__: table
+    for table in (real, tuning, missing, together, known, paper, purified, intervals)
+}
 
 
 def main(arguments: list[str] | None = None) -> None:

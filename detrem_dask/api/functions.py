@@ -63,7 +63,9 @@ def reference(reference: Data, **options: Any) -> xr.Dataset:
 
 
 @takes("deconvolve")
-def deconvolve(bulk: Data | Sequence[Data], reference: Data, **options: Any) -> xr.Dataset:
+def deconvolve(
+    bulk: Data | Sequence[Data], reference: Data | Sequence[Data], **options: Any
+) -> xr.Dataset:
     """Estimate each sample's cell-type proportions.
 
     Returns

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
@@ -66,11 +67,29 @@ def merged_names(stored: list[str], groups: Sequence[str] | None) -> dict[str, s
 
 
 def choose_types(reference: Store, options: TypeOptions) -> CellTypes:
-    stored = reference.labels("cell_type")
-    renamed = merged_names(stored, options.merge_types)
+    return choose_types_of_each([reference], options)[0]
+
+
+def choose_types_of_each(references: Sequence[Store], options: TypeOptions) -> list[CellTypes]:
+    """The options may name any reference's types. Between references, letter case is ignored."""
+    spelt: dict[str, str] = {}
+    stored = []
+    for labels in (reference.labels("cell_type") for reference in references):
+        stored.append([spelt.get(label.casefold(), label) for label in labels])
+        spelt = {label.casefold(): label for label in labels} | spelt
+    renamed = merged_names(list(dict.fromkeys(chain(*stored))), options.merge_types)
     merged = list(dict.fromkeys(renamed.values()))
-    names = [merged[k] for k in type_positions(options.cell_types, merged, "--cell-types")]
-    membership = np.array([[renamed[old] == name for old in stored] for name in names], float)
+    chosen = [merged[k] for k in type_positions(options.cell_types, merged, "--cell-types")]
+    return [
+        _chosen(reference, [renamed[label] for label in labels], chosen)
+        for reference, labels in zip(references, stored, strict=True)
+    ]
+
+
+def _chosen(reference: Store, merged: list[str], chosen: list[str]) -> CellTypes:
+    if not (names := [name for name in chosen if name in merged]):
+        raise InputError(f"--cell-types names none of one reference's types: {some(merged, 64)}.")
+    membership = np.array([[own == name for own in merged] for name in names], float)
     is_empty = membership @ reference.read("library").sum(axis=0) <= 0
     if is_empty.any():
         raise InputError(

@@ -28,6 +28,8 @@ _KINDS = {
 }
 # The order of dimensions in our stores. bMIND's has its samples last.
 _ORDER = (
+    "reference",
+    "measured",
     "scenario",
     "replicate",
     "group",

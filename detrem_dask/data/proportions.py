@@ -1,11 +1,14 @@
 """The one loader of proportions: from a result, a simulation's truth, or any tool's table."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
 
 from detrem_dask.data.results import find_results, is_xarray
 from detrem_dask.engine.storage import Arrays, fetched
-from detrem_dask.errors import InputError
+from detrem_dask.errors import InputError, some
 from detrem_dask.io.proportion_tables import ProportionTable, read_proportions
 from detrem_dask.io.reading_options import TableOptions
 
@@ -41,6 +44,27 @@ def stored_proportions(store: Arrays) -> dict[Share, ProportionTable]:
     labels = store.labels("sample"), store.labels("cell_type")
     shares = (share for share in _KNOWN if f"{share}_fraction" in store)
     return {share: ProportionTable(*labels, store.read(f"{share}_fraction")) for share in shares}
+
+
+def load_cell_sizes(source: Any, options: TableOptions, types: list[str]) -> np.ndarray:
+    """Each type's RNA per cell, from the table of --cell-sizes."""
+    from detrem_dask.io.sheets import read_cell_sizes
+
+    with fetched(source) as local:
+        sizes = read_cell_sizes(local, options, types)
+    if missing := [name for name in types if name not in sizes]:
+        raise InputError(f"--cell-sizes has no size for {some(missing)}. It has {some(sizes)}.")
+    return np.array([sizes[name] for name in types])
+
+
+def rna_of_cells(
+    found: dict[Share, ProportionTable], cell_sizes: Any, options: TableOptions
+) -> ProportionTable:
+    """Counted cells as shares of RNA."""
+    if (cells := found.get("cell") or found.get("given")) is None:
+        raise InputError("--proportions already holds shares of RNA. Leave --cell-sizes out.")
+    rna = cells.values * load_cell_sizes(cell_sizes, options, cells.cell_types)
+    return replace(cells, values=rna / rna.sum(axis=1, keepdims=True))
 
 
 def as_frame(proportions: ProportionTable) -> "pd.DataFrame":

@@ -12,6 +12,7 @@ _FEWEST_TO_COMPARE = 5
 _FAR = 3.5  # Robust standard deviations (Iglewicz and Hoaglin's rule)
 _LEAST_DROP = 0.15
 POOR_SCORE = 0.2
+MUCH_UNEXPLAINED = 0.25  # Complete references leave real samples 0.01 to 0.06 on average.
 _FOLDS = 5
 
 
@@ -31,14 +32,14 @@ def r_squared(observed: np.ndarray, fitted: np.ndarray) -> np.ndarray:
         return 1 - (observed - scale * fitted).var(axis=1) / observed.var(axis=1)
 
 
-def outliers(scores: np.ndarray) -> np.ndarray:
-    """Scores that are missing, poor in themselves, or far below the cohort's."""
+def outliers(scores: np.ndarray, unexplained: np.ndarray | float = 0.0) -> np.ndarray:
+    """Scores that are missing, poor or far below the cohort's, and much unexplained RNA."""
     least, known = POOR_SCORE, scores[np.isfinite(scores)]
     if len(known) >= _FEWEST_TO_COMPARE:
         middle = np.median(known)
         deviation = 1.4826 * np.median(np.abs(known - middle))
         least = max(least, middle - max(_FAR * deviation, _LEAST_DROP))
-    return ~(scores >= least)
+    return ~(scores >= least) | (unexplained > MUCH_UNEXPLAINED)
 
 
 def subject_folds(subjects: int) -> list[np.ndarray]:

@@ -3,15 +3,25 @@
 from pydantic import Field
 
 from detrem_dask.compute_options import ComputeOptions
-from detrem_dask.data.input_options import BulkInput, ReferenceInput, TypeOptions
+from detrem_dask.data.input_options import BulkInput, TypeOptions
 from detrem_dask.deconvolution.least_squares.least_squares_options import DETREM, MUSIC, NNLS, SCDC
 from detrem_dask.deconvolution.robust.robust_options import ROBUST
 from detrem_dask.deconvolution.svr.svr_options import SVR
 from detrem_dask.io.reading_options import BulkOptions, ReferenceOptions
-from detrem_dask.options import Options, Source
+from detrem_dask.options import Options, Source, Sources
 from detrem_dask.registry import MethodOptions, Registry
 
-DECONVOLUTION_METHODS = Registry(DETREM, MUSIC, NNLS, SCDC, SVR, ROBUST)
+DECONVOLUTION_METHODS = Registry(ROBUST, DETREM, MUSIC, NNLS, SCDC, SVR)
+
+
+class ReferencesInput(Options):
+    """Inputs"""
+
+    reference: Sources = Field(
+        min_length=1,
+        description="Single cells, pseudobulk, a signature, or a reference store. Several "
+        "references are each fitted, and weighted by how well they fit.",
+    )
 
 
 class DeconvolutionOptions(Options):
@@ -29,7 +39,7 @@ class DeconvolutionOptions(Options):
 
 class DeconvolveCommand(
     BulkInput,
-    ReferenceInput,
+    ReferencesInput,
     MethodOptions,
     DeconvolutionOptions,
     TypeOptions,

@@ -9,6 +9,7 @@ import numpy as np
 from detrem_dask.data.cell_types import CellTypes
 from detrem_dask.data.cohort import CHUNKS, Cohort
 from detrem_dask.deconvolution.deconvolve_options import DeconvolveCommand
+from detrem_dask.deconvolution.known_fractions import KnownFractions
 from detrem_dask.deconvolution.problem import Problem
 from detrem_dask.deconvolution.signature_math import Profiles
 from detrem_dask.engine import Job, StagePlan
@@ -24,6 +25,7 @@ class Task:
     problem: Problem
     options: DeconvolveCommand
     earlier: Arrays | None = None  # The result whose penalty or bias is reused
+    known: KnownFractions | None = None
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Estimate:
     iterations: np.ndarray | int
     converged: np.ndarray | bool = True
     own: dict[str, np.ndarray] = field(default_factory=dict)  # The method's own arrays
+    uncalibrated: np.ndarray | None = None  # The cells before measured fractions moved them
 
 
 class Deconvolver(ABC):
@@ -42,6 +45,7 @@ class Deconvolver(ABC):
 
     results: ClassVar[dict[str, Variable]] = {}  # The method's own, by sample
     selects_markers = False  # Whether it applies --top-markers itself
+    takes_shares = False  # Whether `fit` gets each gene's share of all the sample's reads
     largest_chunk = CHUNKS["sample"]
     reuses: ClassVar[str | None] = None  # The option that names an earlier result of the method
 
@@ -59,6 +63,10 @@ class Deconvolver(ABC):
 
     def prepare(self, task: Task) -> dict[str, Variable]:
         """Further arrays: with values, what `fit` needs; by (sample, gene), what it gives."""
+        return {}
+
+    def attributes(self, task: Task) -> dict[str, Any]:
+        """What the result records besides its arrays."""
         return {}
 
     @abstractmethod

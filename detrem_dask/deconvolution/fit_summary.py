@@ -4,17 +4,28 @@ import logging
 
 import numpy as np
 
+from detrem_dask.deconvolution.check_math import MUCH_UNEXPLAINED
 from detrem_dask.deconvolution.fits import NOT_CONVERGED, NOT_FITTED
 from detrem_dask.deconvolution.least_squares import music_math
 from detrem_dask.deconvolution.problem import Problem
 from detrem_dask.deconvolution.signature_math import most_similar
-from detrem_dask.engine.storage import Store
-from detrem_dask.errors import InputError, some
+from detrem_dask.deconvolution.verdict_math import ABSENT, FAILED_SCORE, UNDETECTABLE, UNRELIABLE
+from detrem_dask.engine.storage import Arrays, Store
+from detrem_dask.errors import some
 from detrem_dask.io.tsv import matrix_tsv, tsv
 
 logger = logging.getLogger(__name__)
 
 _NEARLY_IDENTICAL = 0.98
+_VERDICTS = {
+    UNRELIABLE: "The proportions of {} are unreliable, since the best markers contradict them. "
+    "Try another reference.",
+    UNDETECTABLE: "The reference's markers are too weak to detect {} in this cohort, so a low "
+    "estimate does not mean absence. Join each with a similar type by --merge-types, or use a "
+    "reference with more genes.",
+    ABSENT: "The cohort appears to lack {}: the markers are good, and are not expressed. "
+    "--cell-types can leave such a type out.",
+}
 
 
 def fraction_table(name: str, store: Store) -> bytes:
@@ -24,13 +35,39 @@ def fraction_table(name: str, store: Store) -> bytes:
 def checks_table(store: Store) -> bytes:
     """With the ends of each type's intervals, if the method gives them."""
     samples, types = store.labels("sample"), store.labels("cell_type")
-    columns = {name: store.read(name) for name in ("status", "fit_score", "outlier", "r_squared")}
+    names = ("status", "fit_score", "outlier", "r_squared", "unexplained_share")
+    columns = {name: store.read(name) for name in names if name in store}
     for name in store.plan.arrays:
         if name.endswith(("_lower", "_upper")):
             ends = zip(types, store.read(name).T, strict=True)
             columns |= {f"{name}:{cell_type}": values for cell_type, values in ends}
     rows = zip(samples, *(values.tolist() for values in columns.values()), strict=True)
     return tsv(["sample", *columns], rows)
+
+
+def types_table(store: Store) -> bytes:
+    names = ("cell_type", "verdict", "detection_limit", "zero_share")
+    return tsv(list(names), zip(*(store.read(name).tolist() for name in names), strict=True))
+
+
+def verdict_warnings(store: Arrays) -> list[str]:
+    """For the log and for the report. A result of 0.1.0 has no verdicts."""
+    if "verdict" not in store:
+        return []
+    types, verdicts = np.array(store.labels("cell_type")), store.read("verdict")
+    if (score := np.median(np.nan_to_num(store.read("fit_score")))) < FAILED_SCORE and all(
+        verdicts == UNRELIABLE
+    ):
+        return [
+            f"The reference does not fit this cohort: the median fit score is {score:.2f}, where "
+            f"{FAILED_SCORE} is the least for usable proportions. Do not rely on any type's. Try a "
+            "reference from the same tissue, with all of its main cell types."
+        ]
+    return [
+        sentence.format(some(types[verdicts == verdict], 64))
+        for verdict, sentence in _VERDICTS.items()
+        if verdict in verdicts
+    ]
 
 
 def describe_problem(problem: Problem, method: str, fixed_genes: list[str] | None) -> None:
@@ -51,6 +88,13 @@ def describe_problem(problem: Problem, method: str, fixed_genes: list[str] | Non
             if profiles.subjects.max() > 1 and method in ("detrem", "music")
             else "The variance between subjects is unknown.",
         )
+    if problem.coverage.is_partial:
+        logger.info(
+            "The reference has only markers, so a type's sum over them is not taken for its RNA."
+            if problem.types.reference.plan.attributes["source_kind"] == "signature"
+            else "The reference has few genes. RNA fractions are of those genes' RNA alone, "
+            "unless --cell-sizes gives each type's whole RNA per cell."
+        )
     for a, b, similarity in most_similar(profiles.abundance, _NEARLY_IDENTICAL):
         logger.warning(
             f"{names[a]!r} and {names[b]!r} are nearly identical (their log profiles correlate at "
@@ -62,11 +106,6 @@ def describe_fits(store: Store) -> None:
     samples, types = store.labels("sample"), store.labels("cell_type")
     status, scores = store.read("status"), store.read("fit_score")
     fitted = status != NOT_FITTED
-    if not fitted.any():
-        raise InputError(
-            f"No sample could be fitted: each expresses fewer than {max(2, len(types))} of the "
-            "genes in use."
-        )
     for is_flagged, consequence in (
         (~fitted, "could not be fitted, and have missing proportions"),
         (
@@ -77,13 +116,27 @@ def describe_fits(store: Store) -> None:
     ):
         if flagged := [samples[i] for i in np.flatnonzero(is_flagged)]:
             logger.warning("%d samples %s: %s", len(flagged), consequence, some(flagged))
+    if "unexplained_share" in store:
+        shares = store.read("unexplained_share")
+        mean, most = np.nanmean(shares), np.nanmax(shares)
+        logger.info(f"Unexplained share of RNA: mean {mean:.2f}, highest {most:.2f}")
+        if foreign := [samples[i] for i in np.flatnonzero(shares > MUCH_UNEXPLAINED)]:
+            logger.warning(
+                f"Over {MUCH_UNEXPLAINED:.0%} of the RNA is unexplained in {some(foreign)}, which "
+                "may hold cells that the reference lacks. Proportions are shares of the rest."
+            )
+    if "reference_weight" in store:
+        weights = zip(store.labels("reference"), store.read("reference_weight"), strict=True)
+        logger.info("References' weights: %s", ", ".join(f"{n} {w:.2f}" for n, w in weights))
     if len(scores := scores[np.isfinite(scores)]):
         logger.info("Fit score: median %.2f, lowest %.2f", np.median(scores), scores.min())
     if store.plan.attributes["cell_fractions_are_rna_fractions"]:
         logger.warning(
-            "The reference's types all have one sum, so cell sizes are unknown, and the cell "
-            "fractions are only RNA fractions. --cell-sizes gives sizes."
+            "The reference's types all have one sum, or it lists only markers. So cell sizes are "
+            "unknown, and the cell fractions are only RNA fractions. --cell-sizes gives sizes."
         )
+    for warning in verdict_warnings(store):
+        logger.warning(warning)
     lines = {"Mean RNA fractions": np.nanmean(store.read("rna_fraction"), axis=0)}
     if (zeros := store.read("zero_share")).any():
         lines["Share of estimates that are 0"] = zeros

@@ -20,6 +20,11 @@ class Profiles:
         """D: the expected counts in one cell."""
         return self.abundance * self.cell_size[:, None]
 
+    def of_sizes(self, sizes: np.ndarray) -> "Profiles":
+        """The same signature, as shares of cells that hold these amounts of RNA."""
+        ratio = (self.cell_size / sizes)[:, None]
+        return Profiles(self.abundance * ratio, self.variance * ratio**2, sizes, self.subjects)
+
 
 def fit_profiles(subjects: Iterable[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> Profiles:
     """Average over subjects, one at a time.

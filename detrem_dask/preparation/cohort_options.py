@@ -17,6 +17,9 @@ class SampleOptions(Options):
     proportions: Source = Field(
         None, description="A table of RNA fractions, or the folder that `deconvolve` wrote."
     )
+    cell_sizes: Source = Field(
+        None, description="A table of each type's RNA per cell, if --proportions counts cells."
+    )
     samples: Source = Field(
         None, description="A sample sheet. By default, the .obs of an AnnData cohort."
     )
@@ -72,6 +75,7 @@ class CohortCommand(BulkInput, SampleOptions, GeneOptions, BulkOptions, ComputeO
     def _columns_need_a_sheet(self) -> Self:
         self.only_for("a run with --samples", self.sheet_source is not None, "donor_key", "adjust")
         self.only_for("a run with --adjust", bool(self.model_columns), "categorical", "continuous")
+        self.only_for("a run with --proportions", self.proportions is not None, "cell_sizes")
         return self
 
     @property

@@ -10,7 +10,7 @@ import numpy as np
 from detrem_dask.data.cohort import Cohort
 from detrem_dask.data.ingest import load_cohort, turn_if_transposed
 from detrem_dask.data.network import BULK
-from detrem_dask.data.proportions import load_proportions
+from detrem_dask.data.proportions import load_proportions, rna_of_cells
 from detrem_dask.engine import Job
 from detrem_dask.engine.storage import Variable, fetched, of_values
 from detrem_dask.errors import InputError, some
@@ -150,11 +150,14 @@ def _spelt_alike(labels: "pd.Series", name: str) -> "pd.Series":
 
 def _with_proportions(job: Job, cohort: Cohort, options: CohortCommand) -> Design:
     found = load_proportions(options.proportions, options, cohort.samples, check_sums=True)
+    if options.cell_sizes is not None:
+        found = {"rna": rna_of_cells(found, options.cell_sizes, options)}
     if (table := found.get("rna") or found.get("given")) is None:
         is_path = isinstance(source := options.proportions, str)
         raise InputError(
             "--proportions holds shares of cells, but shares of RNA are needed here. Give "
-            f"{source.replace('cell_fractions', 'rna_fractions') if is_path else 'rna_fraction'}."
+            f"{source.replace('cell_fractions', 'rna_fractions') if is_path else 'rna_fraction'}, "
+            "or --cell-sizes."
         )
     cohort = turn_if_transposed(job, cohort, options.bulk, options, samples=table.samples)
     intersect = options.intersect_samples

@@ -42,11 +42,13 @@ def read_config(
     content = _read_toml(path)
     folder = Path(path).expanduser().parent
     given: dict[str, dict[str, Any]] = {section: {} for section in _sections()}
+    tables = (content, content.get("deconvolve"), overrides)
+    deconvolves = any(isinstance(table, dict) and "reference" in table for table in tables)
     for key, value in content.items():
         if key == "scheduler" and isinstance(value, str) and (folder / value).is_file():
             value = str(folder / value)
         if key not in _sections() and key not in FINDINGS:
-            for section in _sections_taking(key, path):
+            for section in _sections_taking(key, path, deconvolves):
                 given[section][key] = value
     for section, options in _sections().items():
         table = content.get(section, {})
@@ -112,7 +114,7 @@ def _read_toml(path: str) -> dict[str, Any]:
         ) from None
 
 
-def _sections_taking(key: str, path: str) -> list[str]:
+def _sections_taking(key: str, path: str, deconvolves: bool) -> list[str]:
     sections = [name for name, options in _sections().items() if key in options.model_fields]
     if not sections:
         for name, command in FINDINGS.items():
@@ -122,6 +124,8 @@ def _sections_taking(key: str, path: str) -> list[str]:
         raise InputError(f"{path} has the unknown key {key!r}.{remedy}")
     if key == "reference":  # The network gets it with the proportions.
         return ["deconvolve"]
+    if key == "cell_sizes":  # A deconvolution passes on shares of RNA, which need no sizes.
+        return ["deconvolve" if deconvolves else "network"]
     if len(sections) > 1 and key not in _SHARED:
         raise InputError(f"{path}: put {key!r} under [deconvolve] or [network].")
     return sections

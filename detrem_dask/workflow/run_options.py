@@ -16,7 +16,7 @@ class ConfigInput(Options):
 
     config: Source = Field(description="A TOML file. Its paths are relative to it.")
     bulk: Sources = Field((), description="A cohort to use instead of the file's.")
-    reference: Source = Field(None, description="A reference to use instead of the file's.")
+    reference: Sources = Field((), description="References to use instead of the file's.")
 
 
 class RunOutput(Options):

@@ -99,6 +99,8 @@ def test_bad_input_is_named(options, message):
 
 def test_detrems_known_error_on_blood(real_data):
     blood = real_data / "blood"
-    fit = detrem_dask.deconvolve(blood / "hoek_bulk.tsv.gz", blood / "reference_kang.h5ad")
+    fit = detrem_dask.deconvolve(
+        blood / "hoek_bulk.tsv.gz", blood / "reference_kang.h5ad", method="detrem"
+    )
     scores = detrem_dask.evaluate(fit, truth=blood / "hoek_truth.csv", merge_types="T=CD4T|CD8T")
     assert scores.loc[("cell", "(pooled)"), "rmse"] == pytest.approx(0.084, abs=5e-4)

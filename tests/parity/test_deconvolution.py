@@ -8,15 +8,15 @@ from tests.support import DECONVOLUTION as DATA
 from tests.support import cli, table
 
 METHODS = {
-    "detrem": {},
+    "detrem": {"method": "detrem"},
     "music": {"method": "music"},
     "nnls": {"method": "nnls"},
     "music_c": {"method": "music", "variant": "c"},
     "music_n": {"method": "music", "variant": "n"},
     "music_cn": {"method": "music", "variant": "cn"},
-    "detrem_markers": {"markers": DATA / "markers.txt"},
-    "detrem_cell_sizes": {"cell_sizes": DATA / "cell_sizes.tsv"},
-    "detrem_three_types": {"cell_types": "neuron,oligodendrocyte,astrocyte"},
+    "detrem_markers": {"method": "detrem", "markers": DATA / "markers.txt"},
+    "detrem_cell_sizes": {"method": "detrem", "cell_sizes": DATA / "cell_sizes.tsv"},
+    "detrem_three_types": {"method": "detrem", "cell_types": "neuron,oligodendrocyte,astrocyte"},
 }
 
 
@@ -34,7 +34,7 @@ def test_proportions(name):
 
 def test_a_table_of_cells_through_the_command_line(tmp_path):
     reference = ["--reference", DATA / "reference_counts.tsv.gz"]
-    cells = ["--cells", DATA / "reference_cells.tsv"]
+    cells = ["--cells", DATA / "reference_cells.tsv", "--method", "detrem"]
     assert (
         cli("deconvolve", "--bulk", DATA / "bulk.tsv", *reference, *cells, "--out", tmp_path) == 0
     )

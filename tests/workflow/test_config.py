@@ -33,7 +33,7 @@ def study(tmp_path):
 
 def test_run_equals_deconvolve_then_network(study, capsys):
     assert cli("run", study / "study.toml") == 0
-    assert "DeTREM" in (study / "results" / "report.html").read_text(encoding="utf-8")
+    assert "robust regression" in (study / "results" / "report.html").read_text(encoding="utf-8")
     apart = study / "apart"
     common = ["--bulk", study / "bulk.tsv", "--out", apart]
     network = ["network", *common, "--method", "csnet", "--normalize", "cpm", "--top-genes", 20]

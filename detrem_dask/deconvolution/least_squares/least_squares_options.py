@@ -49,6 +49,7 @@ DETREM = Method(
         **_MUSIC,
     },
     DetremOptions,
+    implied_by=tuple(DetremOptions.model_fields),
 )
 MUSIC = Method(
     "music",

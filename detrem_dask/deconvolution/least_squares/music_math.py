@@ -65,10 +65,10 @@ class _Batch:
         self.model, self.bulk = model, bulk
         self.types = types = len(model.signature)
         self.design = np.vstack([model.signature, np.ones(bulk.shape[1])])
-        self.first, self.second = np.tril_indices(types + 1)
+        self.first, self.second = np.tril_indices(types + 1)  # The pairs with the 1 come last.
         self.starts = range(0, bulk.shape[1], _SLAB)
         self.design_pairs = [
-            (slab[self.first] * slab[self.second]).T
+            slab[self.first] * slab[self.second]
             for slab in np.split(self.design, self.starts[1:], axis=1)
         ]
         sizes = np.diff([*self.starts, bulk.shape[1]]) * len(bulk)
@@ -77,7 +77,7 @@ class _Batch:
         self.design_shift, self.bulk_shift = np.zeros((2, len(bulk)))
         self.design_scale, self.bulk_scale = np.ones((2, len(bulk)))
         everyone = np.arange(len(bulk))
-        sums = self._cross_products(everyone, np.zeros((len(bulk), 0)))
+        sums = self._cross_products(everyone, None)
         self.genes = sums[:, types, types]
         total = sums[:, -1, types]
         if model.centred:
@@ -96,40 +96,43 @@ class _Batch:
         )
         self.plain = self._transformed(sums, everyone)
 
-    def _cross_products(self, samples: np.ndarray, q: np.ndarray) -> np.ndarray:
-        """Update the weights, and return each sample's weighted cross-products of [D, 1, y]."""
-        model, count, rows = self.model, len(samples), len(self.design)
-        slopes = q * self.design_scale[:, None]
-        offset = slopes.sum(axis=1) * self.design_shift - self.bulk_scale * self.bulk_shift
-        pairs, mixed = np.zeros((count, len(self.first))), np.zeros((count, rows))
-        products = np.zeros((count, rows + 1, rows + 1))
-        squares, buffer = np.zeros(count), np.empty(2 * count * _SLAB)
+    def _cross_products(self, samples: np.ndarray, q: np.ndarray | None) -> np.ndarray:
+        """Update the weights, and return each sample's weighted cross-products of [D, 1, y].
+
+        Without q, the weights are 1. With it, those of the 1 are left at 0 unless D is centred.
+        """
+        model, count, types = self.model, len(samples), self.types
+        rows = types + (q is None or model.centred)
+        used = rows * (rows + 1) // 2
+        if q is not None:
+            slopes, squared = q[samples] * self.design_scale[samples, None], q[samples] ** 2
+            offset = slopes.sum(axis=1) * self.design_shift[samples]
+            offset -= (self.bulk_scale * self.bulk_shift)[samples]
+        left_out = -1.0 if model.keeps_zeros else 0.0
+        pairs, mixed, squares = np.zeros((count, used)), np.zeros((count, rows)), np.zeros(count)
+        buffer = np.empty(2 * count * _SLAB)
         for start, weights, design_pairs in zip(
             self.starts, self.weights, self.design_pairs, strict=True
         ):
-            size = weights.shape[1]
-            design = self.design[:, start : start + size]
-            out = buffer[: 2 * count * size].reshape(2, count, size)
-            _reweight(
-                self.bulk,
-                self.design,
-                model.variance,
-                model.penalty,
-                start,
-                samples,
-                slopes,
-                q**2,
-                offset,
-                self.bulk_scale,
-                -1.0 if model.keeps_zeros else 0.0,
-                weights,
-                out,
-                squares,
-            )
-            pairs += out[0] @ design_pairs
-            mixed += out[1] @ design.T
-        products[:, self.first, self.second] = products[:, self.second, self.first] = pairs
-        products[:, -1, :-1] = products[:, :-1, -1] = mixed
+            genes = slice(start, start + weights.shape[1])
+            w, wy = buffer[: 2 * count * weights.shape[1]].reshape(2, count, -1)
+            if q is None:
+                weights[:] = w[:] = self.bulk[:, genes] > left_out
+                wy = self.bulk[:, genes]
+                squares += np.einsum("sg,sg->s", wy, wy)
+            else:
+                np.matmul(slopes, self.design[:types, genes], out=w)
+                np.matmul(squared, model.variance[:, genes], out=wy)
+                _reweight(
+                    self.bulk, model.penalty, start, samples, offset, self.bulk_scale, left_out,
+                    weights, w, wy, squares,
+                )  # fmt: skip
+            pairs += w @ design_pairs[:used].T
+            mixed += wy @ self.design[:rows, genes].T
+        products = np.zeros((count, types + 2, types + 2))
+        first, second = self.first[:used], self.second[:used]
+        products[:, first, second] = products[:, second, first] = pairs
+        products[:, -1, :rows] = products[:, :rows, -1] = mixed
         products[:, -1, -1] = squares
         return products
 
@@ -199,51 +202,36 @@ def _deviation(total: np.ndarray, squares: np.ndarray, count: np.ndarray) -> np.
 @kernel
 def _reweight(
     bulk: np.ndarray,
-    design: np.ndarray,
-    variance: np.ndarray,
     penalty: np.ndarray,
     start: int,
     samples: np.ndarray,
-    slopes: np.ndarray,
-    squared_q: np.ndarray,
     offset: np.ndarray,
     bulk_scale: np.ndarray,
     left_out: float,
     weights: np.ndarray,
-    out: np.ndarray,
+    fitted: np.ndarray,
+    noise: np.ndarray,
     squares: np.ndarray,
 ) -> None:
-    """Update one slab of `weights`, put w and w·y into `out`, and add Σ w·y² to `squares`.
+    """Update a slab of `weights`, turn `fitted` into w and `noise` into w·y, and add to Σ w·y².
 
-    Genes at or below `left_out` get weight 0. The others get 1 if there is no q yet, or else
+    Genes at or below `left_out` get weight 0. The others get
     w = 1 / ((ν + w·(y − Dq)² + Σ_k q_k² S_k² σ_k) · penalty): the residual is the weighted one.
     """
-    types, size = slopes.shape[1], weights.shape[1]
-    stop = start + size
-    residual, noise, slab_penalty = np.empty(size), np.empty(size), penalty[start:stop]
-    for position in range(len(samples)):
-        sample = samples[position]
-        y, w = bulk[sample, start:stop], weights[sample]
-        if types == 0:
-            for g in range(size):
-                w[g] = 1.0 if y[g] > left_out else 0.0
-        else:
-            scale, shift = bulk_scale[sample], offset[sample]
-            for g in range(size):
-                residual[g] = y[g] * scale + shift
-                noise[g] = NU
-            for k in range(types):
-                d, v = design[k, start:stop], variance[k, start:stop]
-                slope, square = slopes[sample, k], squared_q[sample, k]
-                for g in range(size):
-                    residual[g] -= slope * d[g]
-                    noise[g] += square * v[g]
-            for g in range(size):
-                spread = (noise[g] + w[g] * residual[g] * residual[g]) * slab_penalty[g]
-                w[g] = (1.0 if y[g] > left_out else 0.0) / spread
-        plain, weighted, total = out[0, position], out[1, position], 0.0
-        for g in range(size):
-            plain[g] = w[g]
-            weighted[g] = w[g] * y[g]
-            total += w[g] * y[g] * y[g]
+    stop = start + weights.shape[1]
+    slab_penalty = penalty[start:stop]
+    for position, sample in enumerate(samples):
+        y, w, first, second = (
+            bulk[sample, start:stop],
+            weights[sample],
+            fitted[position],
+            noise[position],
+        )
+        scale, shift, total = bulk_scale[sample], offset[position], 0.0
+        for g in range(len(y)):
+            residual = y[g] * scale + shift - first[g]
+            spread = (NU + second[g] + w[g] * residual * residual) * slab_penalty[g]
+            weight = (1.0 if y[g] > left_out else 0.0) / spread
+            w[g], first[g], second[g] = weight, weight, weight * y[g]
+            total += weight * y[g] * y[g]
         squares[position] += total

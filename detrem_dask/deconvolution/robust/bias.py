@@ -3,64 +3,60 @@
 The cohort is read once, for its mean. The rounds that follow read only a copy of the panel.
 """
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import partial
 
 import numpy as np
 
 from detrem_dask.data.cell_types import sum_genes
 from detrem_dask.data.cohort import Cohort
-from detrem_dask.deconvolution.problem import Problem
-from detrem_dask.deconvolution.robust import robust_math
-from detrem_dask.engine import SAVED, Blocks, Job, Stage, sample_blocks
+from detrem_dask.deconvolution.deconvolver import Task
+from detrem_dask.deconvolution.robust import level_math
+from detrem_dask.deconvolution.robust.robust_math import Level, Panel, Tuning
+from detrem_dask.engine import SAVED, Blocks, Stage, sample_blocks
 from detrem_dask.engine.storage import Recipe, Store, Variable, of_values
 
 
-@dataclass(frozen=True)
-class Bias:
-    factors: np.ndarray  # b, for each gene in use
-    markers: np.ndarray  # Positions among them
-    level: robust_math.Level
+def bias_plan(task: Task, tuning: Tuning) -> Blocks:
+    types, genes = task.problem.profiles.abundance.shape
+    panel = min(types * tuning.markers, genes) + min(tuning.anchors, genes)
+    memory = 8 * max(len(task.cohort.genes) + genes + 2 * panel, 8 * panel)
+    sums = genes + level_math.ROUNDS * (types + 2) * panel
+    return sample_blocks("Platform bias", len(task.cohort.samples), memory, 8 * (panel + sums / 64))
 
 
-def bias_plan(cohort: Cohort, problem: Problem, tuning: robust_math.Tuning) -> Blocks:
-    panel = len(robust_math.panel_genes(problem.profiles.abundance, tuning.markers)[0])
-    memory = 8 * max(len(cohort.genes) + len(problem.genes), 8 * panel)
-    sums = len(problem.genes) + 2 * robust_math.ROUNDS * len(problem.types.names) * panel
-    return sample_blocks("Platform bias", len(cohort.samples), memory, 8 * (panel + sums / 64))
-
-
-def learn_bias(job: Job, cohort: Cohort, problem: Problem, tuning: robust_math.Tuning) -> Bias:
-    abundance = problem.profiles.abundance
-    genes, markers = robust_math.panel_genes(abundance, tuning.markers)
-    inputs = {"bulk": cohort.content, "profiles": of_values(abundance, problem.bulk_groups)}
-    stage = Stage(job, Recipe("bias", asdict(tuning), inputs), bias_plan(cohort, problem, tuning))
+def learn_bias(task: Task, panel: Panel, tuning: Tuning) -> tuple[np.ndarray, Level]:
+    """b for each gene in use, and the level that it rests on."""
+    cohort, groups, profiles = task.cohort, task.problem.bulk_groups, task.problem.profiles
+    abundance, sizes = profiles.abundance, profiles.cell_size
+    inputs = {"bulk": cohort.content, "profiles": of_values(abundance, sizes, groups, panel.genes)}
+    stage = Stage(task.job, Recipe("bias", asdict(tuning), inputs), bias_plan(task, tuning))
     shares = Variable(("sample", "panel"), "Of the sample's sum", compressed=False)
-    store = stage.begin({"panel": len(genes)}, {"share": shares})
-    copy = partial(_copy_chunk, cohort, problem.bulk_groups, len(problem.genes), genes)
-    stage.map_blocks(copy, "copy")
-    mean = robust_math.as_shares(stage.total("copy"))
-    panel = robust_math.Panel(abundance[:, genes], mean[genes], markers)
+    store = stage.begin({"panel": len(panel.genes)}, {"share": shares})
+    stage.map_blocks(partial(_copy_chunk, cohort, groups, abundance.shape[1], panel.genes), "copy")
+    mean = stage.total("copy") / np.count_nonzero(cohort.sample_totals)
     level = stage.iterate(
-        robust_math.first_level(panel, tuning),
+        level_math.first_level(mean[panel.genes], panel, sizes, tuning),
         partial(_sum_chunk, store, panel),
-        lambda before, sums: robust_math.next_level(sums, panel, before, tuning),
-        robust_math.ROUNDS,
+        partial(level_math.next_level, panel=panel, sizes=sizes, tuning=tuning),
+        level_math.ROUNDS,
     )
     stage.seal()
-    return Bias(mean / (level.composition @ abundance), genes[:markers], level)
+    mean[panel.genes] = level.mean
+    return mean / (level.composition @ abundance), level
 
 
 def _copy_chunk(
     cohort: Cohort, groups: np.ndarray, genes: int, panel: np.ndarray, samples: slice
 ) -> dict[str, np.ndarray]:
-    bulk = sum_genes(cohort.read(samples, slice(None)), groups, genes)
-    totals = bulk.sum(axis=1)
+    bulk, totals = cohort.read(samples, slice(None)), cohort.sample_totals[samples]
     scale = 1 / np.where(totals > 0, totals, 1)
-    return {"share": bulk[:, panel] * scale[:, None], SAVED: scale @ bulk}
+    wanted, order = np.unique(panel, return_inverse=True)
+    place = np.full(genes + 1, -1)
+    place[wanted] = np.arange(len(wanted))
+    shares = sum_genes(bulk, place[groups], len(wanted)).take(order, axis=1) * scale[:, None]
+    return {"share": shares, SAVED: sum_genes(scale @ bulk, groups, genes)}
 
 
-def _sum_chunk(
-    store: Store, panel: robust_math.Panel, level: robust_math.Level, samples: slice
-) -> np.ndarray:
-    return robust_math.sample_sums(store.read("share", samples), panel, level)
+def _sum_chunk(store: Store, panel: Panel, level: Level, samples: slice) -> np.ndarray:
+    return level_math.sample_sums(store.read("share", samples), panel, level)

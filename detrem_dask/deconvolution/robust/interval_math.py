@@ -6,12 +6,18 @@ from statistics import NormalDist
 
 import numpy as np
 
-from detrem_dask.deconvolution.marker_math import mean_ratio_markers
-from detrem_dask.deconvolution.robust.robust_math import Deviations, as_shares, contributions
+from detrem_dask.deconvolution.robust.robust_math import (
+    Deviations,
+    as_shares,
+    contributions,
+    weighted_markers,
+)
 
 COVERAGE = 0.9
 _USUAL_DESIGN_EFFECT = 5.0  # For a reference of one subject. Real ones give 4 to 11.
 _LARGEST_DEPARTURE = 3.0  # In units of a marker's cohort mean
+_UNDERSTATED = 2.0  # A left-out cell line had two to three times the share that was found.
+_NOISE = 0.03  # The usual unexplained share with a complete reference
 
 # The other subjects' θ (cell_type, gene), and each held-out subject's θ and weights (cell_type,)
 Fold = tuple[np.ndarray, Iterable[tuple[np.ndarray, np.ndarray]]]
@@ -24,8 +30,8 @@ class SubjectErrors:
 
     @property
     def inflation(self) -> float:
-        """Of the variance of log q̄. The 2 is for the cohort's own, unseen, shared errors."""
-        return 2 * max(self.design_effect, 1)
+        """Of the variance of log q̄. The 1.5 is for the cohort's own, unseen, shared errors."""
+        return 1.5 * max(self.design_effect, 1)
 
 
 def subject_errors(folds: Iterable[Fold], composition: np.ndarray, markers: int) -> SubjectErrors:
@@ -37,9 +43,10 @@ def subject_errors(folds: Iterable[Fold], composition: np.ndarray, markers: int)
     products, total = np.zeros((types,) * 3), np.zeros(types)
     independent = np.zeros((types, types))
     for abundance, subjects in folds:
-        genes = mean_ratio_markers(abundance, markers)
+        genes, rank_weight = weighted_markers(abundance, markers)
         expected = abundance[:, genes]
-        reading = np.linalg.pinv(contributions(composition, expected))
+        root = np.sqrt(rank_weight)
+        reading = root[:, None] * np.linalg.pinv(root * contributions(composition, expected))
         unit = composition[:, None] / (composition @ expected)
         for own, weights in subjects:
             departure = (own[:, genes] - expected) * unit
@@ -97,6 +104,16 @@ def share_intervals(
     below, above = (shares * f / (shares * f + (1 - shares)) for f in (1 / odds, odds))
     lower = shares - np.hypot(shares - below, added)
     upper = shares + np.hypot(above - shares, added)
+    return np.maximum(lower, 0), np.minimum(upper, 1)
+
+
+def widened(
+    shares: np.ndarray, ends: tuple[np.ndarray, np.ndarray], unexplained: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Join in how far a share would move if all unexplained RNA were its type's, or none were."""
+    (lower, upper), u = ends, np.clip(_UNDERSTATED * (unexplained - _NOISE), 0, 1)[:, None]
+    lower = shares - np.hypot(shares - lower, u * shares)
+    upper = shares + np.hypot(upper - shares, u * (1 - shares))
     return np.maximum(lower, 0), np.minimum(upper, 1)
 
 

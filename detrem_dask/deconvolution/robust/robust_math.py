@@ -1,79 +1,104 @@
-"""Deconvolution under a platform bias that is learned from the cohort. See docs/robust.md.
+"""Deconvolution under a platform bias: the model, and the fit of samples. See docs/robust.md.
 
 A sample's expression is y[g] ≈ b[g] · Σ_k q[k] θ[k,g], with an unknown factor b for each gene.
 Dividing by the cohort's mean removes b: z[g] = y[g] / ȳ[g] ≈ Σ_k x[k] A[k,g], where x = q / q̄,
 and A[k,g] ∝ q̄[k] θ[k,g] is the part of the gene's mean that comes from type k. So samples are
 fitted free of the bias, and only the cohort's mean composition q̄ has to see through it.
+
+Cells that the reference lacks express abundant genes, the anchors, as any cell does, but few of
+the markers. So the share u of the anchors that the markers' fit leaves over is theirs.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from detrem_dask.deconvolution.marker_math import mean_ratio_markers
+from detrem_dask.deconvolution.marker_math import ranked_markers, two_highest
+from detrem_dask.numerics.jit import kernel
 from detrem_dask.numerics.nnls import solve_nonnegative
 
-ROUNDS = 2
-SAMPLE_FITS = 5
-_LEVEL_STEPS = 30
-_ANCHORS = 1000
-_FREEDOM = 4  # Of every Student's t
-_T_MEDIAN_SQUARE = 0.549  # The median of t² at that freedom
+SAMPLE_FITS = 6
+FREEDOM = 4  # Of every Student's t
 _FLOOR = 0.05  # Of a gene's cohort mean. Relative errors mean little below it.
-_LARGEST_SQUARE = 4.0  # So that one wild value does not set a gene's spread
-_LEAST_VARIANCE = 1e-6
-_SPREAD = 0.1  # Until two samples or more show it
+_STRAY = 0.2  # Of the average gene: the level at which any cell may express any gene
+_TAPER = 3.0  # A type's last marker weighs e⁻³ of its first, so their number matters little.
+_SHORTEST_TAPER = 100  # A shorter list of markers has only good ones, which weigh more alike.
+_LARGEST_ANCHOR = 3.0  # Times the average one, so that a few wild genes do not set the scale
+_MOST_UNEXPLAINED = 0.98  # In the weights, which would otherwise lose their floor
 
 
 @dataclass(frozen=True)
 class Tuning:
     """The constants that were chosen on data. scripts/validate_deconvolution.py varies them."""
 
-    markers: int = 100  # For each type
-    prior: float = 3.0  # Each type's Dirichlet count on the mean composition
+    markers: int = 240  # For each type
+    anchors: int = 2000
+    prior: float = 3.0  # Each type's Dirichlet count on the mean cell fractions
     slope_weight: float = 1.0  # How much an anchor's slopes count, beside a marker's mean
 
 
 @dataclass(frozen=True)
 class Panel:
-    """The genes that learning reads: first the markers, then the anchors."""
+    """The genes that fits read: first the markers, then the anchors."""
 
+    genes: np.ndarray  # Their positions among the genes in use
     abundance: np.ndarray  # θ (cell_type, gene)
-    mean: np.ndarray  # ȳ (gene,)
-    marker_count: int
+    rank_weight: np.ndarray  # (marker,)
+    foreign: np.ndarray  # The θ that a type which the reference lacks might have (marker,)
 
     @property
     def markers(self) -> slice:
-        return slice(self.marker_count)
+        return slice(len(self.rank_weight))
 
     @property
     def anchors(self) -> slice:
-        return slice(self.marker_count, None)
+        return slice(len(self.rank_weight), None)
 
 
 @dataclass(frozen=True)
 class Level:
-    """What is learned of a cohort, besides its mean."""
+    """What is learned of a cohort."""
 
+    mean: np.ndarray  # ȳ, of the samples that the reference explains best (gene of the panel,)
     composition: np.ndarray  # q̄ (cell_type,), summing to 1
     covariance: np.ndarray  # Of log q̄, were the genes independent (cell_type, cell_type)
-    spread: np.ndarray  # Variance over samples of each marker's relative residual
+    spread: np.ndarray  # Variance of each marker's relative residual, over its rank's weight
+    rounds: int = 0  # Of learning, so far
+    allows_foreign: bool = True  # A level of 0.1.0 was fitted without u or reads, and once less.
 
 
 @dataclass(frozen=True)
 class Deviations:
     """Rows are samples. One that cannot be fitted has all-zero factors."""
 
+    relative: np.ndarray  # z (sample, gene of the panel), whose anchors average 1
     factors: np.ndarray  # x (sample, cell_type)
+    unexplained: np.ndarray  # u (sample,)
+    read: np.ndarray  # The share that one read is; 0 for a deep sample (sample,)
     residuals: np.ndarray  # Relative to the fit (sample, marker)
     precision: np.ndarray  # Of x, were the genes independent (sample, cell_type, cell_type)
 
 
-def panel_genes(abundance: np.ndarray, markers: int) -> tuple[np.ndarray, int]:
-    """The panel's positions, and how many are markers. Anchors are abundant, in any type."""
-    chosen = mean_ratio_markers(abundance, markers)
-    anchors = np.argsort(-abundance.mean(axis=0), kind="stable")[:_ANCHORS]
-    return np.concatenate([chosen, anchors]), len(chosen)
+def weighted_markers(abundance: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Sorted positions of each type's `count` best genes, and weights that fall with their rank."""
+    ranked = ranked_markers(abundance, count, _STRAY)
+    genes, ranks = np.concatenate(ranked), np.concatenate([np.arange(len(r)) for r in ranked])
+    order = np.argsort(genes)
+    return genes[order], np.exp(-_TAPER * ranks[order] / max(count, _SHORTEST_TAPER))
+
+
+def anchor_genes(abundance: np.ndarray, count: int) -> np.ndarray:
+    """Sorted positions of the most abundant genes."""
+    return np.sort(np.argsort(-abundance.mean(axis=0), kind="stable")[:count])
+
+
+def make_panel(
+    abundance: np.ndarray, markers: np.ndarray, rank_weight: np.ndarray, anchors: np.ndarray
+) -> Panel:
+    """There are no anchors, and no average gene, if `abundance` has only markers."""
+    genes, stray = np.concatenate([markers, anchors]), _STRAY * abundance.mean()
+    foreign = two_highest(abundance[:, markers])[1] + (stray if len(anchors) else 0)
+    return Panel(genes, abundance[:, genes], rank_weight, foreign)
 
 
 def as_shares(values: np.ndarray) -> np.ndarray:
@@ -87,111 +112,74 @@ def contributions(composition: np.ndarray, abundance: np.ndarray) -> np.ndarray:
     return composition[:, None] * abundance / (composition @ abundance)
 
 
-def fit_deviations(relative: np.ndarray, parts: np.ndarray, spread: np.ndarray) -> Deviations:
-    """Fit each row of z (sample, marker) to A, with relative errors that follow Student's t."""
-    scale = relative.mean(axis=1, keepdims=True)
-    scale[scale == 0] = 1
-    z = relative / scale
-    x = np.ones((len(z), len(parts)))
-    for fit in range(SAMPLE_FITS + 1):
-        expected = x @ parts + _FLOOR
-        residuals = (z + _FLOOR) / expected - 1
-        weights = (_FREEDOM + 1) / ((_FREEDOM * spread + residuals**2) * expected**2)
-        gram = np.stack([weights @ (part * parts).T for part in parts], axis=1)
-        if fit < SAMPLE_FITS:
-            x = solve_nonnegative(gram, (weights * z) @ parts.T)
-    return Deviations(x * scale, residuals, gram / scale[:, :, None] ** 2)
-
-
 def fit_panel(shares: np.ndarray, panel: Panel, level: Level) -> Deviations:
-    """Fit samples' shares (sample, gene) of the panel's genes."""
-    parts = contributions(level.composition, panel.abundance[:, panel.markers])
-    return fit_deviations((shares / panel.mean)[:, panel.markers], parts, level.spread)
+    """Fit samples' shares (sample, gene of the panel) of all their reads.
+
+    Without anchors, those reads are what the markers are measured against.
+    """
+    relative, parts = shares / level.mean, contributions(level.composition, panel.abundance)
+    known = level.composition  # The share that x = 1 of each type explains
+    if len(panel.genes) > len(level.spread):
+        known = parts[:, panel.anchors].mean(axis=1)
+        _scale_by_anchors(relative, len(level.spread))
+    z, parts = (np.ascontiguousarray(values[:, panel.markers]) for values in (relative, parts))
+    foreign = panel.foreign / (level.composition @ panel.abundance[:, panel.markers])
+    by_marker = np.stack([level.spread, foreign, 1 / level.mean[panel.markers]])
+    # A sample's zeros show how much one read is: about the level of that many lowest genes.
+    zeros = np.minimum(np.count_nonzero(shares == 0, axis=1), len(level.mean) - 1)
+    read = np.sort(level.mean)[zeros] * (zeros > 0) * level.allows_foreign
+
+    first, second = np.tril_indices(types := len(parts))
+    pairs, gram = (parts[first] * parts[second]).T, np.empty((len(z), types, types))
+    typical = np.ones(len(z)) if level.allows_foreign else z.mean(axis=1) + 1e-12
+    x, u = np.outer(typical, np.ones(types)), np.zeros(len(z))
+    weights, weighted = np.empty((2, *z.shape))
+    for _ in range(SAMPLE_FITS - (not level.allows_foreign)):
+        np.matmul(x, parts, out=weighted)
+        _reweigh(z, u, _FLOOR * (typical - u), read, by_marker, weights, weighted)
+        gram[:, first, second] = gram[:, second, first] = weights @ pairs
+        x = solve_nonnegative(gram, weighted @ parts.T)
+        u = np.clip(1 - x @ known, 0, _MOST_UNEXPLAINED) * level.allows_foreign
+    fitted = np.matmul(x, parts, out=weighted)
+    residuals = np.subtract(z, fitted, out=weights)
+    fitted += _FLOOR * (typical - u)[:, None]
+    residuals /= fitted
+    return Deviations(relative, x, np.maximum(1 - x @ known, 0), read, residuals, gram)
 
 
-def first_level(panel: Panel, tuning: Tuning) -> Level:
-    """From the cohort's mean alone."""
-    even = as_shares(np.ones(len(panel.abundance)))
-    return Level(*_fit_mean(panel, even, None, tuning), np.full(panel.marker_count, _SPREAD))
+@kernel
+def _scale_by_anchors(relative: np.ndarray, markers: int) -> None:
+    for s in range(len(relative)):
+        row, anchors, total = relative[s], relative[s, markers:], 0.0
+        largest = _LARGEST_ANCHOR * anchors.mean()
+        for g in range(len(anchors)):
+            total += min(anchors[g], largest)
+        if total > 0:
+            row *= len(anchors) / total
 
 
-def sample_sums(shares: np.ndarray, panel: Panel, level: Level) -> np.ndarray:
-    """What `next_level` needs of some samples' shares (sample, gene). It adds over chunks."""
-    shares = shares[shares.any(axis=1)]
-    fit, anchors = fit_panel(shares, panel, level), (shares / panel.mean)[:, panel.anchors]
-    design = np.column_stack([np.ones(len(shares)), fit.factors])
-    return np.concatenate(
-        [
-            np.minimum(fit.residuals**2, _LARGEST_SQUARE).sum(axis=0),
-            (anchors**2).sum(axis=0),
-            (design.T @ np.hstack([design, anchors])).ravel(),
-        ]
-    )
+@kernel
+def _reweigh(
+    z: np.ndarray,
+    unexplained: np.ndarray,
+    floors: np.ndarray,
+    reads: np.ndarray,
+    by_marker: np.ndarray,
+    weights: np.ndarray,
+    fitted: np.ndarray,
+) -> None:
+    """Fill in Student's weights w, and turn `fitted` into w·z.
 
-
-def next_level(sums: np.ndarray, panel: Panel, level: Level, tuning: Tuning) -> Level:
-    """Refit with what the samples' deviations show: each marker's spread, and anchors' slopes."""
-    types, genes = panel.abundance.shape
-    residuals, squares, products = np.split(sums, [panel.marker_count, genes])
-    products = products.reshape(types + 1, -1)
-    samples = products[0, 0]
-    if samples < 2:
-        return level
-    spread = residuals / samples
-    spread += np.median(spread) / 2 + _LEAST_VARIANCE
-    means = products[0, 1:] / samples
-    covariances = products[1:, 1:] / samples - np.outer(means[:types], means)
-    slopes = _Slopes(
-        panel.abundance[:, panel.anchors],
-        among_factors=covariances[:, :types],
-        with_anchors=covariances[:, types:],
-        variance=squares / samples - means[types:] ** 2,
-        weight=tuning.slope_weight * (samples - 1) / (samples + types),
-    )
-    return Level(*_fit_mean(panel, level.composition, slopes, tuning), spread)
-
-
-@dataclass(frozen=True)
-class _Slopes:
-    """An anchor's slopes on x estimate its A, which depends on q̄ and not on the bias."""
-
-    abundance: np.ndarray  # (cell_type, anchor)
-    among_factors: np.ndarray  # Cov(x, x)
-    with_anchors: np.ndarray  # Cov(x, z)
-    variance: np.ndarray  # Var(z)
-    weight: float
-
-    def equations(self, composition: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Gauss-Newton's matrix and gradient in log q̄. ∂A/∂log q̄ is diag(A) − AAᵀ."""
-        parts = contributions(composition, self.abundance)
-        implied = self.among_factors @ parts
-        gap = self.with_anchors - implied
-        misfit = self.variance - (parts * (self.with_anchors + gap)).sum(axis=0)
-        misfit = np.maximum(misfit, _LEAST_VARIANCE)
-        weighted = parts * (self.weight / (misfit + np.median(misfit)))
-        cross = (weighted * implied) @ parts.T
-        matrix = (weighted @ parts.T) * self.among_factors - cross - cross.T
-        matrix += (weighted * (parts * implied).sum(axis=0)) @ parts.T
-        return matrix, (weighted * (gap - (parts * gap).sum(axis=0))).sum(axis=1)
-
-
-def _fit_mean(
-    panel: Panel, start: np.ndarray, slopes: _Slopes | None, tuning: Tuning
-) -> tuple[np.ndarray, np.ndarray]:
-    """q̄ and its log's covariance, when log b follows Student's t with an unknown scale."""
-    abundance, mean = panel.abundance[:, panel.markers], panel.mean[panel.markers]
-    types = len(start)
-    q = start * np.median(mean / (start @ abundance))
-    for _ in range(_LEVEL_STEPS):
-        log_bias = np.log(mean / (q @ abundance))
-        variance = max(np.median(log_bias**2) / _T_MEDIAN_SQUARE, _LEAST_VARIANCE)
-        weights = (_FREEDOM + 1) / (_FREEDOM * variance + log_bias**2)
-        parts, shares = contributions(q, abundance), as_shares(q)
-        matrix = (parts * weights) @ parts.T + 1e-3 * np.eye(types)
-        matrix += tuning.prior * types * (np.diag(shares) - np.outer(shares, shares))
-        gradient = parts @ (weights * log_bias) + tuning.prior * (1 - types * shares)
-        if slopes is not None:
-            own_matrix, own_gradient = slopes.equations(q)
-            matrix, gradient = matrix + own_matrix, gradient + own_gradient
-        q = q * np.exp(np.clip(np.linalg.solve(matrix, gradient), -1, 1))
-    return as_shares(q), np.linalg.inv(matrix)
+    Foreign RNA can only add to a marker, so it widens the errors above the fit and not below.
+    Counting adds Poisson's variance, and one read more so that zeros do not draw the fit.
+    """
+    spread, foreign, rarity = by_marker[0], by_marker[1], by_marker[2]
+    for s in range(len(z)):
+        u, floor = unexplained[s], floors[s]
+        for g in range(z.shape[1]):
+            residual, expected = z[s, g] - fitted[s, g], fitted[s, g] + floor
+            added = u * foreign[g] if residual > 0 else 0.0
+            read = reads[s] * rarity[g]
+            variance = spread[g] * expected * expected + added * added + read * (expected + read)
+            weight = (FREEDOM + 1) / (FREEDOM * variance + residual * residual)
+            weights[s, g], fitted[s, g] = weight, weight * z[s, g]

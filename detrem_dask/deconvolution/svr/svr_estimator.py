@@ -1,24 +1,15 @@
 """Linear ν-SVR on differential genes."""
 
-import importlib.util
-
 import numpy as np
 
 from detrem_dask.deconvolution.check_math import r_squared
 from detrem_dask.deconvolution.deconvolver import Deconvolver, Estimate, Task
 from detrem_dask.deconvolution.svr import svr_math
 from detrem_dask.engine.storage import Store, Variable
-from detrem_dask.errors import InputError
-from detrem_dask.options import Options
 
 
 class Svr(Deconvolver):
-    largest_chunk = 16  # Fits are slow, so even a small cohort is worth sharing out.
-
-    def __init__(self, options: Options) -> None:
-        if importlib.util.find_spec("sklearn") is None:
-            raise InputError("--method svr needs scikit-learn: install the `svr` extra.")
-        super().__init__(options)
+    largest_chunk = 32  # Fits are slow, so even a small cohort is worth sharing out.
 
     def prepare(self, task: Task) -> dict[str, Variable]:
         problem, options = task.problem, task.options

@@ -4,6 +4,7 @@ import numpy as np
 
 from detrem_dask.deconvolution.robust.robust_math import as_shares
 from detrem_dask.deconvolution.signature_math import Profiles
+from detrem_dask.deconvolution.svr.nu_svr_math import fit_nu_svr
 
 NUS = (0.25, 0.5, 0.75)
 _GENES_PER_TYPE = range(50, 201)
@@ -58,16 +59,14 @@ def _ranks(profiles: Profiles, own: int) -> np.ndarray:
 
 def fit_samples(signature: np.ndarray, bulk: np.ndarray) -> np.ndarray:
     """Weights (sample, cell_type) that sum to 1, or are all 0 for a sample with no fit."""
-    from sklearn.svm import NuSVR
-
     weights = np.zeros((len(bulk), len(signature)))
-    design = _standardised(signature.T)
+    design = _standardised(signature)
     for sample in np.flatnonzero(np.ptp(bulk, axis=1) * np.ptp(signature) > 0):
         y, least = _standardised(bulk[sample]), np.inf
         for nu in NUS:
-            found = np.maximum(NuSVR(nu=nu, kernel="linear").fit(design, y).coef_[0], 0)
+            found = np.maximum(fit_nu_svr(design, y, nu), 0)
             shares = as_shares(found)
-            error = float(np.linalg.norm(design @ shares - y))
+            error = float(np.linalg.norm(shares @ design - y))
             if found.any() and error < least:
                 weights[sample], least = shares, error
     return weights

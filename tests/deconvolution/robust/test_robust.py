@@ -26,7 +26,7 @@ def result(planted):
 
 
 def test_it_halves_detrems_error_under_bias(planted, result):
-    usual = detrem_dask.deconvolve(planted.bulk, planted.pseudobulk)
+    usual = detrem_dask.deconvolve(planted.bulk, planted.pseudobulk, method="detrem")
     for name, truth in (("cell_fraction", planted.cells), ("rna_fraction", planted.rna)):
         assert rmse(result[name], truth) < min(0.025, rmse(usual[name], truth) / 2)
 
@@ -43,7 +43,7 @@ def test_a_signature_serves_as_the_reference(planted):
 def test_single_cells_serve_as_the_reference():
     bulk, cells = DECONVOLUTION / "bulk.tsv", DECONVOLUTION / "reference.h5ad"
     truth = table(DECONVOLUTION / "truth.tsv")
-    usual = detrem_dask.deconvolve(bulk, cells)
+    usual = detrem_dask.deconvolve(bulk, cells, method="detrem")
     assert rmse(fit(bulk, cells).cell_fraction, truth) < rmse(usual.cell_fraction, truth)
 
 
@@ -116,7 +116,7 @@ def test_a_bias_that_does_not_apply_is_refused(planted, result):
         fit(
             planted.bulk,
             planted.signature,
-            bias=detrem_dask.deconvolve(planted.bulk, planted.signature),
+            bias=detrem_dask.deconvolve(planted.bulk, planted.signature, method="detrem"),
         )
 
 

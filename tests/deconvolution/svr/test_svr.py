@@ -1,14 +1,12 @@
 """--method svr on planted mixtures."""
 
-import importlib.util
-
 import numpy as np
 import pytest
 
 import detrem_dask
-from detrem_dask import InputError
 from detrem_dask.deconvolution.signature_math import Profiles
 from detrem_dask.deconvolution.svr import svr_math
+from detrem_dask.deconvolution.svr.nu_svr_math import fit_nu_svr
 from tests.deconvolution.planted import rmse, study
 
 
@@ -53,10 +51,11 @@ def test_an_empty_sample_is_not_fitted(planted):
     assert found.status.values.tolist() == ["converged", "not fitted"]
 
 
-def test_a_missing_extra_is_named(planted, monkeypatch):
-    find = importlib.util.find_spec
-    monkeypatch.setattr(
-        importlib.util, "find_spec", lambda name, *a: None if name == "sklearn" else find(name, *a)
-    )
-    with pytest.raises(InputError, match="`svr` extra"):
-        detrem_dask.deconvolve(planted.bulk, planted.signature, method="svr")
+@pytest.mark.parametrize("nu", svr_math.NUS)
+def test_the_solver_agrees_with_libsvm(nu):
+    svm = pytest.importorskip("sklearn.svm")
+    generator = np.random.default_rng(0)
+    design = generator.lognormal(0, 1, (5, 100))
+    response = generator.dirichlet(np.ones(5)) @ design * generator.lognormal(0, 0.4, 100)
+    expected = svm.NuSVR(nu=nu, kernel="linear", tol=1e-6).fit(design.T, response).coef_[0]
+    np.testing.assert_allclose(fit_nu_svr(design, response, nu), expected, atol=1e-4)
