@@ -145,10 +145,10 @@ def test_a_network_alone(tmp_path, options, expected):
 
 
 def test_a_module_in_a_type_that_lacks_its_genes_is_doubted(study, tmp_path):
-    shutil.copytree(study.out / "deconvolution.zarr", tmp_path / "deconvolution.zarr")
-    swapped = study.proportions.set_axis([TYPES[1], TYPES[0], TYPES[2]], axis=1)
-    detrem_dask.network(study.bulk, swapped, method="csnet", normalize="none", out=tmp_path)
-    assert "doubtful for 1 of 1 module" in section(detrem_dask.write_report(tmp_path), "Summary")
+    network = detrem_dask.open_store(study.out / "network.zarr")
+    silent = network.assign(reference_level=0 * network["mean"] + 0.1)
+    page = detrem_dask.write_report(silent, out=tmp_path / "page.html")
+    assert "doubtful for 1 module" in section(page, "Summary")
 
 
 def test_only_a_report_is_replaced(tmp_path, caplog):
