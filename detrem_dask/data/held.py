@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from detrem_dask.data.network import PAIR
+from detrem_dask.data.network import PAIR, TISSUE_WIDE, VALUES
 from detrem_dask.engine.storage import Arrays, Manifest, files, of_source
 from detrem_dask.errors import InputError
 
@@ -43,7 +43,7 @@ _ORDER = (
 )
 # In a network, a variable that has only these was by type before one type was selected.
 _BESIDE_TYPE = {"gene", *PAIR, "candidate", "group", "scenario", "replicate"}
-_NEVER_BY_TYPE = {"in_set", "group_size", "module_loading", "module_effect"}
+_NEVER_BY_TYPE = {"in_set", "group_size"}
 
 
 class HeldArrays(Arrays):
@@ -53,7 +53,7 @@ class HeldArrays(Arrays):
             dataset = _as_network(dataset)
         order = ("cell_type",) if kind == "expression" else _ORDER
         self.dataset = dataset.transpose(*order, "gene", *PAIR, ..., missing_dims="ignore")
-        for name in ("sample", "cell_type", "gene", *PAIR):
+        for name in ("sample", "cell_type", "module", "gene", *PAIR):
             if name in dataset.dims and not dataset.get_index(name).is_unique:
                 raise InputError(f"{location} has a {name} twice.")
             if name in dataset.coords and name not in dataset.dims:
@@ -125,6 +125,7 @@ def _as_network(dataset: xr.Dataset) -> xr.Dataset:
     """With the axes that a selection of one label dropped, and `gene` over the pairs' genes."""
     if "cell_type" not in dataset.coords:
         raise InputError("A network needs the coordinates cell_type, gene_a and gene_b.")
+    dataset = _without_broadcasts(dataset)
     for axis in ("cell_type", *PAIR):
         if axis in dataset.coords and axis not in dataset.dims:
             label, dataset = dataset[axis].item(), dataset.drop_vars(axis)
@@ -135,9 +136,43 @@ def _as_network(dataset: xr.Dataset) -> xr.Dataset:
                 if axis == "cell_type" or {*PAIR} & {*array.dims}
             }
             dataset = dataset.assign(restored).assign_coords({axis: [label]})
+    dataset = _with_modules_renamed(dataset)
     sides = sorted((dataset[name].values.tolist() for name in PAIR), key=len, reverse=True)
-    genes = list(dict.fromkeys(sides[0] + sides[1]))
+    if not (genes := list(dict.fromkeys(sides[0] + sides[1]))):
+        raise InputError("The network has no genes. Check your selection.")
     if "gene" in dataset.dims and set(genes) <= set(dataset["gene"].values.tolist()):
         return dataset.sel(gene=genes)
     dataset = dataset.drop_dims("gene", errors="ignore").drop_vars("gene", errors="ignore")
     return dataset.assign_coords(gene=genes)
+
+
+def _without_broadcasts(dataset: xr.Dataset) -> xr.Dataset:
+    """A Dataset's `where` gives every variable the pairs' axes, and `concat` the types' axis."""
+    if any({"gene", *PAIR} <= set(array.dims) for array in dataset.data_vars.values()):
+        return dataset[[name for name in VALUES if name in dataset]]
+    repeated = {
+        name: array.isel(cell_type=0, drop=True)
+        for name, array in dataset.data_vars.items()
+        if "cell_type" in array.dims
+        and (name in _NEVER_BY_TYPE or {"sample", "module", "alias"} & set(array.dims))
+    }
+    return dataset.assign(repeated)
+
+
+def _with_modules_renamed(dataset: xr.Dataset) -> xr.Dataset:
+    """Renaming `cell_type` leaves the modules' types behind. A type's mean proportion tells."""
+    if not {"module_cell_type", "given_proportion", "mean_proportion"} <= set(dataset.variables):
+        return dataset
+    now, before = (dataset[name].values.tolist() for name in ("cell_type", "fitted_type"))
+    homes = dataset["module_cell_type"].compute()
+    if not set(np.ravel(homes)) <= {*before, TISSUE_WIDE}:  # They were renamed too.
+        return dataset
+    means = dataset["given_proportion"].mean("sample").values
+    is_same = np.isclose(dataset["mean_proportion"].values[:, None], means, rtol=1e-9, atol=0)
+    if (is_same.sum(axis=1) == 1).all():
+        names = {before[row.argmax()]: new for row, new in zip(is_same, now, strict=True)}
+        renamed = [names.get(old, old if old == TISSUE_WIDE else "") for old in np.ravel(homes)]
+        return dataset.assign(module_cell_type=homes.copy(data=np.reshape(renamed, homes.shape)))
+    if homes.size and not set(now) <= set(before):
+        raise InputError("The network's cell types were renamed. Rename module_cell_type alike.")
+    return dataset

@@ -18,7 +18,7 @@ PAIR = ("gene_a", "gene_b")
 KEYS = [("cell_type", "u1"), ("gene_a", "i4"), ("gene_b", "i4")]
 BULK = "bulk"  # The one type of a network or a design that has no proportions
 TISSUE_WIDE = "tissue-wide"  # In place of a type, for a module that belongs to no one type
-_VALUES = ("correlation", "difference", "null_standard_error", "standard_error", "q_value")
+VALUES = ("correlation", "difference", "null_standard_error", "standard_error", "q_value")
 ROUNDING = 1e-4  # Tables round their numbers.
 
 
@@ -130,8 +130,8 @@ class HeldNetwork(Network):
         found = [
             name for name, own in dataset.data_vars.items() if own.dims == ("cell_type", *PAIR)
         ]
-        self.values = list(dict.fromkeys([name for name in _VALUES if name in found] + found))
-        if not {*self.values[:1]} & {*_VALUES[:2]}:
+        self.values = list(dict.fromkeys([name for name in VALUES if name in found] + found))
+        if not {*self.values[:1]} & {*VALUES[:2]}:
             raise InputError(f"{store.location} has no correlation(cell_type, gene_a, gene_b).")
         first = dataset[self.values[0]]
         self.precision = "float32" if first.dtype == np.float32 else "float64"

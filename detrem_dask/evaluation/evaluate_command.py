@@ -63,7 +63,7 @@ def formatted(table: pd.DataFrame) -> str:
 def _stored_network(source: Any, options: EvaluateCommand) -> Network | None:
     if (results := find_results(source)) is None:
         return None
-    if store := results.get("network"):
+    if store := results.get("network") or results.get("sensitivity"):
         return as_network(store)
     truth = results.get("truth")
     return TrueNetwork(truth, options.group) if truth and "module" in truth else None

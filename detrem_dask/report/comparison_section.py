@@ -4,6 +4,7 @@ import numpy as np
 
 from detrem_dask.data.genes import gene_names
 from detrem_dask.data.network import Network
+from detrem_dask.errors import InputError
 from detrem_dask.networks.query.evidence import weigh_evidence
 from detrem_dask.report.edge_tables import TOP_EDGES, overview, top_edges
 from detrem_dask.report.elements import (
@@ -24,6 +25,8 @@ _GENES_SHOWN = 6
 
 def section(comparison: Network) -> Section:
     store = comparison.store
+    if store.shape("group") != (2,):
+        raise InputError(f"{store.location} has lost a group. A comparison's report needs both.")
     (baseline, other), sizes = store.labels("group"), store.read("group_size")
     fdr, evidence = store.plan.settings["fdr"], weigh_evidence(comparison, TOP_EDGES)
     power = assess_power(comparison, evidence)

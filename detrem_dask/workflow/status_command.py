@@ -61,7 +61,8 @@ def _is_a_folder(named: str) -> bool:
 def _show_held(source: Any) -> None:
     """A Dataset has no records to check, but a lazy one raises as it is read."""
     if (results := find_results(source)) is None:
-        raise InputError(f"{source} holds nothing that detrem-dask wrote.")
+        name = source if isinstance(source, str) else f"This {type(source).__name__}"
+        raise InputError(f"{name} holds nothing that detrem-dask wrote.")
     for kind, store in results.stores.items():
         print(f"{kind}: finished")
         _show_settings(store)

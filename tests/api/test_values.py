@@ -123,6 +123,38 @@ def test_edits_count_whether_lazy_or_in_place(network):
     assert set(detrem_dask.edges(renamed).cell_type) <= {"a", "b", "c"}
 
 
+@pytest.fixture(scope="module")
+def learned():
+    return detrem_dask.network(*mixture(300, genes=60, module=14, r=0.9)).compute()
+
+
+def test_modules_follow_their_type_through_renaming_and_concatenation(learned):
+    expected = detrem_dask.modules(learned)
+    assert set(expected.cell_type) == {"t0"}
+    turned = xr.concat([learned.isel(cell_type=[k]) for k in (2, 0)], "cell_type", "all")
+    for edited, name in (
+        (turned, "t0"),
+        (turned.assign_coords(cell_type=["glia", "neuron"]), "neuron"),
+        (learned.assign_coords(cell_type=["t1", "t0", "t2"]), "t1"),
+    ):
+        pd.testing.assert_frame_equal(detrem_dask.modules(edited), expected.assign(cell_type=name))
+    with pytest.raises(InputError, match="Rename module_cell_type"):
+        detrem_dask.modules(learned.isel(sample=slice(9)).assign_coords(cell_type=list("abc")))
+
+
+def test_a_mask_on_the_whole_dataset_makes_no_other_variable_an_edges_value(learned):
+    part = learned[["correlation", "q_value", "estimable", "mean_proportion"]]
+    found = detrem_dask.edges(part.where(part.correlation > 0.8))
+    assert list(found)[3:] == ["correlation", "q_value"]
+    assert len(found) == (detrem_dask.edges(learned).correlation > 0.8).sum() > 0
+
+
+@pytest.mark.parametrize("selection", [{"module": 0}, {"gene_a": [], "gene_b": []}])
+def test_a_selection_that_leaves_no_network_is_refused(learned, selection):
+    with pytest.raises(InputError, match=r"module axis|no genes"):
+        detrem_dask.modules(learned.isel(selection))
+
+
 def test_an_overwritten_result_keeps_its_values_if_loaded_and_raises_if_lazy(tmp_path):
     lazy = detrem_dask.network(*mixture(), out=tmp_path, threshold=0.1)
     loaded, before = (

@@ -22,7 +22,7 @@ from detrem_dask.io.formats.matrix import (
     decode,
     factorized,
     frame_columns,
-    gene_names,
+    naming_columns,
     of_array,
 )
 from detrem_dask.io.opening import LAYER_OPTIONS, DamageError, choose_part
@@ -44,7 +44,7 @@ def of_stored(root: Any, name: str, layer: str | None) -> Matrix:
             _stored_values(root[path], name),
             partial(_stored_index, obs),
             _stored_index(var),
-            gene_columns=gene_names(_stored_columns(var, is_checked=False)),
+            gene_columns=naming_columns(_stored_columns(var, is_checked=False)),
             profile_columns=_stored_columns(obs),
         )
 
@@ -60,7 +60,7 @@ def of_object(data: Any, name: str, layer: str | None) -> Matrix:
             values,
             partial(texts_of, data.obs_names),
             texts_of(var.index),
-            gene_columns=gene_names(frame_columns(var)),
+            gene_columns=naming_columns(frame_columns(var)),
             profile_columns=frame_columns(data.obs),
         )
 

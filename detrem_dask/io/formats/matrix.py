@@ -86,7 +86,7 @@ def _looks_linear(read: Callable[[], Any]) -> bool:
     return False
 
 
-def gene_names(columns: Readers) -> dict[str, list[str]]:
+def naming_columns(columns: Readers) -> dict[str, list[str]]:
     """The columns about genes that may name them: text, and Entrez IDs."""
     return {
         column: decode(coded)

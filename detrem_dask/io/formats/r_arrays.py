@@ -8,7 +8,13 @@ import pandas as pd
 from scipy.sparse import coo_array
 
 from detrem_dask.errors import InputError
-from detrem_dask.io.formats.matrix import Matrix, SparseArrays, frame_columns, gene_names, of_array
+from detrem_dask.io.formats.matrix import (
+    Matrix,
+    SparseArrays,
+    frame_columns,
+    naming_columns,
+    of_array,
+)
 from detrem_dask.io.formats.r_files import RValue
 from detrem_dask.io.opening import EXPORT_RECIPE
 
@@ -83,6 +89,6 @@ def as_matrix(
         array,
         profiles.copy,
         genes,
-        gene_columns=gene_names(frame_columns(about_genes)),
+        gene_columns=naming_columns(frame_columns(about_genes)),
         profile_columns=frame_columns(frames[1]),
     )

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from detrem_dask.io.formats.matrix import Matrix, Slab, frame_columns, gene_names
+from detrem_dask.io.formats.matrix import Matrix, Slab, frame_columns, naming_columns
 from detrem_dask.io.formats.r_arrays import as_frame, as_matrix, dimnames, shape_of
 from detrem_dask.io.formats.r_files import RValue
 
@@ -87,7 +87,7 @@ def _joined(seurat: RValue, assay: RValue, layers: list[_Layer], name: str) -> M
         cells.copy,
         [genes[gene] for gene in used],
         slabs,
-        gene_names(frame_columns(about.iloc[used])) if len(about) == len(genes) else {},
+        naming_columns(frame_columns(about.iloc[used])) if len(about) == len(genes) else {},
         frame_columns(cells_of(seurat).reindex(cells)),
     )
 
