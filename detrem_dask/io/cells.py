@@ -180,9 +180,7 @@ def _cell_counts(
         if groups < len(group) and len(np.unique(group * (len(texts) + 1) + codes + 1)) == groups:
             logger.info(f"{name}: {key!r} is the same throughout each group, so the rows are cells")
             return None
-    mark = {"point": ".", "comma": ","}.get(options.decimal) or numbers.decimal_mark(
-        texts, name, ","
-    )
+    mark = options.decimal_mark or numbers.decimal_mark(texts, name, ",")
     counts = np.array([*(numbers.parse(text, mark) for text in texts), None], np.float64)[codes]
     for row in np.flatnonzero(~(np.isfinite(counts) & (counts >= 0)))[:1]:
         raise InputError(

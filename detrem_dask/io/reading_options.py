@@ -34,6 +34,10 @@ class TableOptions(Options):
         None, description="The sheet of a workbook, or the table of an R file, if it has several."
     )
 
+    @property
+    def decimal_mark(self) -> str | None:
+        return {"point": ".", "comma": ","}.get(self.decimal)
+
     @field_validator("gene_map_keys")
     @classmethod
     def _are_two(cls, keys: tuple[str, ...] | None) -> tuple[str, ...] | None:

@@ -156,8 +156,9 @@ def _without_repeat_numbers(names: list[str]) -> list[str]:
         if name not in (expected, f"{stem}...{place}", f"{stem}...{place + 1}"):
             return names
         seen[stem] += 1
-    # One pair of subtypes among other types is not a table of replicates.
-    return stems if 2 * sum(count > 1 for count in seen.values()) > len(seen) else names
+    # Pairs of subtypes, or one type in many, are not a table of replicates.
+    are_repeated = 2 * sum(count > 1 for count in seen.values()) > len(seen)
+    return stems if are_repeated and len(names) > 2 * len(seen) else names
 
 
 def _of_table(table: Table, cells: CellTable | None, options: ReferenceOptions) -> Matrix:

@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Collection
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from detrem_dask.errors import InputError, some
 from detrem_dask.io.tables import numbers, words
-from detrem_dask.preparation.cohort_options import SampleOptions
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,7 +27,7 @@ _MEASURES = {"age", "rin", "pmi", "ph", "bmi", "dose", "weight", "years", "hours
 
 
 def with_types(
-    sheet: "pd.DataFrame", names: Collection[str], options: SampleOptions, used: np.ndarray
+    sheet: "pd.DataFrame", names: Collection[str], options: Any, used: np.ndarray
 ) -> "pd.DataFrame":
     """The named columns as floats if they are measures, and else as text. `used` are rows."""
     stated: dict[str, str] = {}
@@ -40,11 +39,13 @@ def with_types(
                 raise InputError(f"{name!r} is in both --categorical and --continuous. Choose one.")
     sheet = sheet.copy()
     for name in filter(None, (words.find_name(name, sheet.columns) for name in names)):
-        sheet[name] = _typed(sheet[name], stated.get(name), used)
+        sheet[name] = _typed(sheet[name], stated.get(name), used, options.decimal_mark)
     return sheet
 
 
-def _typed(column: "pd.Series", kind: str | None, used: np.ndarray) -> "pd.Series":
+def _typed(
+    column: "pd.Series", kind: str | None, used: np.ndarray, mark: str | None
+) -> "pd.Series":
     name, is_given = str(column.name), column.notna().to_numpy()
     if column.dtype.kind == "f":
         values = column.to_numpy()
@@ -56,7 +57,7 @@ def _typed(column: "pd.Series", kind: str | None, used: np.ndarray) -> "pd.Serie
     # A few words such as "90+" would turn a column of ages into dozens of categories.
     cells = column.fillna("").tolist()
     is_text = np.array(list(map(numbers.is_text, cells)))
-    mark = numbers.decimal_mark(filter(numbers.is_number, cells), "The sample sheet", ",")
+    mark = mark or numbers.decimal_mark(filter(numbers.is_number, cells), "The sample sheet", ",")
     values = np.array([numbers.parse(numbers.without_percent(c), mark) for c in cells], float)
     has_strays = 0 < 2 * is_text.sum() < is_given.sum()
     if not kind and not (has_strays and _is_a_measure(name, values[np.isfinite(values)])):

@@ -320,3 +320,27 @@ def test_genes_above_a_row_of_text_are_not_taken_for_labels(read):
 def test_a_small_gene_map_may_give_many_ids_one_gene(read, saved, heading, each):
     names = pd.DataFrame({"id": GENES, heading: [f"unit{n // each}" for n in range(300)]})
     assert len(read(COUNTS.reset_index(), gene_map=saved(names, "map.csv"))[1]) == 300 // each
+
+
+def test_a_column_named_gene_wins_over_one_with_more_genes(saved):
+    pairs = pd.DataFrame({"gene": GENES[:2] * 10, "target": GENES[2:22]})
+    assert set(sheets.read_gene_list(saved(pairs), OPTIONS, Genes(GENES))) == set(GENES[:2])
+
+
+def test_the_order_of_runs_does_not_name_numbered_samples(saved):
+    sheet = pd.DataFrame({"tube": [3, 1, 2, 4], "run": [2, 4, 1, 3]})
+    found = sheets.read_sample_sheet(saved(sheet), OPTIONS, samples=list("1234"))
+    assert list(found.index) == list("3124")
+
+
+def test_a_signature_keeps_its_subtypes_and_a_type_with_little_rna(saved):
+    signature = COUNTS.iloc[:, :5].set_axis(["CD4", "CD4.1", "CD8", "CD8.1", "B"], axis=1) * 0.37
+    signature["red"] = np.random.default_rng(0).gamma(0.02, 0.01, 300)
+    found = read_reference(saved(signature, index=True), ReferenceOptions())
+    assert found.cell_types == list(signature)
+
+
+def test_pandas_rows_of_headings_read_as_the_clean_table(saved, tmp_path):
+    columns = pd.MultiIndex.from_arrays([SAMPLES, ["ill", "well"] * 6], names=["sample", "group"])
+    table = COUNTS.set_axis(columns, axis=1).rename_axis("gene")
+    assert bulk_rows(tmp_path, saved(table, index=True)) == CLEAN

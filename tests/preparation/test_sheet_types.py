@@ -66,6 +66,11 @@ def test_stray_text_matters_only_in_the_samples_that_are_used():
         typed("x", ages)
 
 
+def test_the_stated_decimal_mark_holds_beside_stray_text():
+    doses = [*["1,250", "2,500"] * 59, "1,250", "lost"]
+    assert typed("dose", doses, SAMPLES[:2], decimal="comma").tolist() == [1.25, 2.5]
+
+
 def test_na_is_no_category():
     with pytest.raises(InputError, match="no 'X' for 's2'"):
         typed("x", ["a", "b", "NA"])

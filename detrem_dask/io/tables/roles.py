@@ -19,6 +19,8 @@ CountKnown = Callable[[list[str]], int]  # How many of some labels another input
 
 _LONGEST_NAME = 64
 _WIDEST_LONG_TABLE = 50
+# These may be numbered as the samples are, in another order.
+_OWN_NUMBERING = re.compile("run|library", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -80,8 +82,14 @@ def _matching(columns: Sequence[Column], role: Role, name: str, count: CountKnow
         count(list(dict.fromkeys(cells))) if tells_rows_apart(cells) or role is GENES else 0
         for _, cells in columns
     ]
+    headed = [
+        place
+        for place, (heading, _) in enumerate(columns)
+        if role.heading.fullmatch(heading) and not _OWN_NUMBERING.match(heading)
+    ]
+    # Under the right heading it is enough that most names match, though another column has more.
+    named = [p for p in headed if 2 * counts[p] > min(max(counts), len(set(columns[p][1])))]
     rivals = [place for place, found in enumerate(counts) if found and 2 * found > max(counts)]
-    named = [place for place in rivals if role.heading.fullmatch(columns[place][0])]
     real = [place for place in rivals if not is_row_numbers(*columns[place])]
     if len(rivals) < 2 or named or (real and real[0] == rivals[0]):
         return next(iter(named or rivals), None)

@@ -52,10 +52,10 @@ def _are_alien(values: np.ndarray, _: np.ndarray) -> np.ndarray:
     # Expression has a few huge genes.
     tails, (medians, upper) = sizes.max(axis=0) / means, np.quantile(sizes, [0.5, 0.75], axis=0)
     scales = means / np.median(means[is_core])
-    is_flat = (tails > 0) & (tails < np.median(tails[is_core]) / 3)
-    is_flat &= (tails < 4) | (medians > means / 2)
+    lacks_tail = (tails > 0) & (tails < np.median(tails[is_core]) / 3)
+    is_flat = lacks_tail & ((tails < 4) | (medians > means / 2))
     is_unlike = is_flat | (scales > _OTHER_SCALE) & (upper > _OTHER_SCALE * upper[is_core].max())
-    is_unlike |= (scales < 1 / _OTHER_SCALE) & (values != np.rint(values)).any(axis=0)
+    is_unlike |= lacks_tail & (scales < 1 / _OTHER_SCALE) & (values != np.rint(values)).any(axis=0)
     is_alien = (r < usual / 2) & is_unlike
     # Longer genes do get more reads, but a silent gene still has a length.
     silent = sizes[(values[:, is_core] == 0).mean(axis=1) > 0.9]

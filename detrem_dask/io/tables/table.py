@@ -15,7 +15,7 @@ from detrem_dask.errors import InputError, some
 from detrem_dask.io.reading_options import TableOptions
 from detrem_dask.io.tables import numbers
 from detrem_dask.io.tables.layout import COMMENT_MARKS, find_layout
-from detrem_dask.io.tables.words import WELL_KNOWN_GENE
+from detrem_dask.io.tables.words import ANY_LABEL, WELL_KNOWN_GENE
 from detrem_dask.labels import unguard_formula
 
 logger = logging.getLogger(__name__)
@@ -58,7 +58,7 @@ class Table(ABC):
         self.head: list[list[str]] = []  # The first rows of data
         self.stated_shape: tuple[int, int] | None = None
         self.first_line = 0
-        self.mark = {"point": ".", "comma": ","}.get(options.decimal)
+        self.mark = options.decimal_mark
 
     @abstractmethod
     def raw_rows(self) -> Iterator[Row]:
@@ -119,11 +119,11 @@ class Table(ABC):
         if len(values) < 2 or not self.first_line or not any(are_words):
             return {}
         count = len(top) - are_words[::-1].index(True)
+        rows = {row[0]: list(map(as_label, row)) for row in top[:count]}
+        # Below several rows of headings, pandas gives the genes' heading a row of its own.
+        count += not any(self.head[count][1:]) and bool(ANY_LABEL.fullmatch(self.head[count][0]))
         self.first_line = list(islice(self.rows(), count))[-1][0] + 1
-        rows, self.head = (
-            {row[0]: list(map(as_label, row)) for row in top[:count]},
-            self.head[count:],
-        )
+        self.head = self.head[count:]
         logger.info(f"{self.name}: the rows {some(rows)} describe the columns, and are not genes")
         return rows
 
