@@ -40,7 +40,8 @@ def require_comparable(problems: Sequence[Problem]) -> None:
         if not (common := [name for name in ours if name in theirs]):
             raise InputError(
                 f"References {n} and {m} have no cell type in common: one has {some(ours, 64)}, "
-                f"the other {some(theirs, 64)}. Name them alike with --merge-types NEW=OLD|OLD."
+                f"the other {some(theirs, 64)}. Name them alike with --merge-types NEW=OLD|OLD, "
+                "or give only one --reference."
             )
         places = _places(one.coverage.genes, other.coverage.genes)
         if not (places >= 0).any():
