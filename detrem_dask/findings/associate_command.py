@@ -7,7 +7,6 @@ import numpy as np
 
 from detrem_dask.data.gene_lists import listed_genes
 from detrem_dask.data.genes import gene_labels, gene_variables
-from detrem_dask.data.results import open_results
 from detrem_dask.engine import Job, StagePlan, open_job
 from detrem_dask.engine.storage import Arrays, Labels, Recipe, Store, Variable, files, of_values
 from detrem_dask.errors import InputError
@@ -22,7 +21,7 @@ from detrem_dask.findings.module_scoring import (
     scoring_plans,
     shared_genes,
 )
-from detrem_dask.findings.study import TraitStudy
+from detrem_dask.findings.study import TraitStudy, open_with_proportions
 from detrem_dask.io.matching import locate_samples
 from detrem_dask.networks.calibrated.panel import panel_plans
 from detrem_dask.preparation.depth import depth_plans, size_factors
@@ -47,7 +46,7 @@ _GENE_ARRAYS = {
 
 
 def associate(options: AssociateCommand) -> Store | None:
-    folder = open_results(options.folder)
+    folder = open_with_proportions(options)
     with open_job(options) as job:
         tests = _Association(job, TraitStudy(job, folder, options))
         before = Store(files.join(job.out, NAME))
@@ -179,5 +178,10 @@ def _describe(store: Arrays) -> None:
         text: store.read(f"{k}_q_value") for k, text in kinds.items() if f"{k}_q_value" in store
     }
     for t, term in enumerate(store.labels("term")):
+        if "modules" in found and np.isnan(found["modules"][t]).all():
+            logger.warning(
+                f"No module could be tested for {term!r}: in the network's samples it is absent, "
+                "or confounded with the proportions or the covariates."
+            )
         counts = ", ".join(f"{(q[t] < 0.05).sum():,} {text}" for text, q in found.items())
         logger.info(f"{term}, at q < 0.05: {counts}")

@@ -5,7 +5,6 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from detrem_dask.compute_options import ComputeOptions
-from detrem_dask.data.input_options import FolderInput
 from detrem_dask.io.reading_options import BulkOptions
 from detrem_dask.options import Names, Options, Source, Sources, like
 from detrem_dask.preparation.cohort_options import GeneOptions, SampleOptions
@@ -29,6 +28,10 @@ class DepthOptions(Options):
 class TraitInput(Options):
     """Inputs"""
 
+    folder: Source = Field(
+        description="The output folder of `deconvolve`, `network` or `run`, or a table of "
+        "proportions. In Python, it may be a Dataset."
+    )
     samples: Source = Field(description="A sample sheet, or an AnnData whose .obs is one.")
     trait: Names = Field(
         description="The sheet's columns to test, each on its own: measures, or names of groups."
@@ -43,9 +46,7 @@ class TraitInput(Options):
     genes: Source = Field(None, description="A list of the genes to test. By default, all.")
 
 
-class AssociateCommand(
-    FolderInput, TraitInput, SheetColumns, DepthOptions, BulkOptions, ComputeOptions
-):
+class AssociateCommand(TraitInput, SheetColumns, DepthOptions, BulkOptions, ComputeOptions):
     @model_validator(mode="after")
     def _has_what_it_needs(self) -> Self:
         if not self.trait:

@@ -7,9 +7,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from detrem_dask.data.proportions import as_frame, stored_proportions
-from detrem_dask.data.results import Results
+from detrem_dask.data.proportions import as_frame, load_proportions, stored_proportions
+from detrem_dask.data.results import Results, find_results, open_results
 from detrem_dask.engine import Job
+from detrem_dask.engine.storage import files
 from detrem_dask.errors import InputError, some
 from detrem_dask.findings.associate_options import AssociateCommand
 from detrem_dask.findings.given_cohort import load_cohort_design
@@ -24,6 +25,22 @@ from detrem_dask.preparation.traits import Trait, read_trait
 logger = logging.getLogger(__name__)
 
 _WITHOUT_SHEET = dict.fromkeys(("samples", "adjust", "donor_key", "categorical", "continuous"))
+
+
+def open_with_proportions(options: AssociateCommand) -> Results:
+    """A result, or any tool's table of proportions in the form of one."""
+    source = options.folder
+    if isinstance(source, pd.DataFrame) or (
+        isinstance(source, str)
+        and find_results(source) is None
+        and not files.names(files.resolve(source))
+    ):
+        import xarray as xr
+
+        ((share, table),) = load_proportions(source, options, check_sums=True).items()
+        shares = xr.DataArray(as_frame(table), dims=("sample", "cell_type"))
+        source = xr.Dataset({"cell_fraction" if share == "cell" else "rna_fraction": shares})
+    return open_results(source)
 
 
 def trait_sheet(options: AssociateCommand, samples: list[str]) -> pd.DataFrame:

@@ -98,6 +98,10 @@ def against_trait(store: Arrays, trait: str, along: str, chosen: Sequence[int]) 
     x, labels = (store.read(f"trait_{name}", traits.index(trait)) for name in ("value", "group"))
     groups = [labels[x == place][0] for place in np.unique(x[labels != ""])]
     terms = np.flatnonzero(store.read("term_trait") == trait)
+    if len(terms) != max(len(groups) - 1, 1):
+        raise InputError(
+            f"{store.location} lacks some terms or groups of {trait!r}. Keep them all."
+        )
     if along == "module":
         prefix, values, unit = "module", store.read("module_score"), "Module score"
         titles = [own.replace(": ", "\n", 1) for own in _module_labels(store, np.array(chosen))]

@@ -39,6 +39,11 @@ def plot(options: PlotCommand) -> Figure:
 
 
 def _draw(folder: Results, kind: str, options: PlotCommand) -> Figure:
+    if options.kind == "auto" and kind == "associations":
+        store = folder.store("association")
+        if "module_score" not in store:
+            first = options.model_copy(update={"trait": store.labels("trait")[0]})
+            return _against_trait(store, first)
     if kind in _FINDINGS:
         result, overview = _FINDINGS[kind]
         return overview(folder.store(result), options.cell_types)

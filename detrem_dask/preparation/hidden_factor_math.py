@@ -14,7 +14,7 @@ from detrem_dask.numerics.linear_tests import beyond, donor_sums, inverse_roots,
 
 MOST_FACTORS = 30
 # Each factor needs so many genes and donors, or it would fit their noise.
-_GENES_EACH, _DONORS_EACH = 20, 4
+_GENES_EACH, _DONORS_EACH = 20, 3
 _BISQUARE, _ROUNDS = 3.5, 30  # Deviations from which a gene's effect is all the trait's own
 _MOST_WEIGHT = 3.0  # The ratio of a sample's weight to the typical one
 _MOST_LIKENESS = 0.8  # The correlation among a donor's samples

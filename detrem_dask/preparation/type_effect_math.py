@@ -33,6 +33,7 @@ _MOST_MISFIT = 5.0  # Times the noise, or no cohort would be large enough to tel
 _SILENT = 0.1  # Of the highest type's level. A change in all types is no finding in a silent one
 _EM_ROUNDS = 60
 _MOST_RIDING = 5  # A result's own chance of error is at most this many times its q-value
+_LATITUDE = 5  # How far the learned rates may lower a gene's q-value from Benjamini and Hochberg's
 _TISSUE_WEIGHT = 0.7  # The share of a gene's error rate that is spent on its test in the tissue
 
 
@@ -149,7 +150,9 @@ def type_effects(evidence: np.ndarray, abundance: np.ndarray) -> dict[str, np.nd
     chances = np.array([_chances(*term, shares) for term in zip(score, size, strict=True)])
     chance = chances[:, :-1] + chances[:, -1:] * is_expressed
     p_gene = np.minimum(p_tissue / _TISSUE_WEIGHT, p_best * types / (1 - _TISSUE_WEIGHT))
+    # Correlated genes can feign many small effects, so those need support from the p-values.
     q_gene = q_values(np.minimum(p_gene, 1))
+    q_gene = np.maximum(q_gene / _LATITUDE, q_gene.min())
 
     # A type that is not the likelier place is tested on what the strongest hypothesis leaves.
     best = np.argmax(score**2 / size, axis=1, keepdims=True)

@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-import xarray as xr
 
 from detrem_dask import InputError, associate, network, tables
 from tests.findings.planted_study import members, planted
@@ -63,9 +62,8 @@ def test_only_the_type_that_grows_is_called():
     amounts = generator.lognormal(0, 0.3, (300, 5)) * [6, 2, 1, 0.5, 0.2]
     amounts[groups == 2, 0] *= 2
     shares = pd.DataFrame(amounts / amounts.sum(axis=1, keepdims=True), names, list("abcde"))
-    fit = xr.Dataset({"rna_fraction": xr.DataArray(shares, dims=("sample", "cell_type"))})
     sheet = pd.DataFrame({"stage": np.array(["early", "mid", "late"])[groups]}, names)
-    result = tables(associate(fit, samples=sheet, trait="stage", baseline="mid"))
+    result = tables(associate(shares, samples=sheet, trait="stage", baseline="mid"))
     assert list(result) == ["proportion_tests"]
     hits = result["proportion_tests"].query("q_value < 0.01")
     assert hits[["cell_type", "term"]].values.tolist() == [["a", "late vs mid"]]

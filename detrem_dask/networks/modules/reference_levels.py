@@ -21,7 +21,7 @@ def reference_levels(
         table = pd.DataFrame(store.read("reference_level"), *labels)
         return table.reindex(index=list(cell_types), columns=list(genes))
     store = folder.stores.get("deconvolution")
-    if store is None:
+    if store is None or "signature" not in store:
         return pd.DataFrame(np.nan, list(cell_types), list(genes))
     abundance = store.read("signature") / store.read("rna_per_cell")[:, None]
     tissue = np.nanmean(store.read("rna_fraction"), axis=0) @ abundance
