@@ -3,10 +3,11 @@
 import contextlib
 import errno
 import logging
+import math
 import shutil
 import tempfile
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from detrem_dask.engine.storage import files
 from detrem_dask.engine.storage.fingerprints import Recipe
 from detrem_dask.engine.storage.leftovers import TemporaryFolder, clear_abandoned
 from detrem_dask.engine.storage.store import Store, is_ours
-from detrem_dask.engine.storage.workspace import Workspace, open_workspace
+from detrem_dask.engine.storage.workspace import WORK, Workspace, open_workspace
 from detrem_dask.errors import InputError, RunError
 
 logger = logging.getLogger(__name__)
@@ -46,11 +47,17 @@ class Job:
         capacity.require(plan.memory(chosen), plan.label, ", or lower --tile-size" * bool(is_asked))
         return chosen
 
-    def require_disk(self, label: str, disk: float) -> None:
-        if (free := files.free_bytes(self.out)) is not None and disk > free:
-            raise InputError(
-                f"{label} needs about {size(disk)} of disk, and {self.out} has {size(free)} free."
-            )
+    def require_disk(self, plans: Sequence[StagePlan], label: str) -> None:
+        """Refuses only what cannot fit, and counts work that is done as no longer needed."""
+        free, needed = files.free_bytes(self.out), sum(plan.footprint for plan in plans)
+        if free is None or needed <= free:
+            return
+        done = files.used_bytes(files.join(self.out, WORK)) if len(plans) > 1 else 0
+        text = f"{label} needs about {size(needed)} of disk, and {self.out} has {size(free)} free."
+        if sum(plan.sure_share * plan.disk for plan in plans) > free + done:
+            raise InputError(text)
+        if len(plans) > 1 and needed > free + done:
+            logger.warning(f"{text} It fits only if it finds few edges.")
 
     def admit(self, plans: Iterable[StagePlan]) -> bool:
         """Refuse stages that cannot fit, before any runs. A dry run prints them and says no."""
@@ -59,13 +66,13 @@ class Job:
         # The neediest first, so that the figure in a refusal is enough for all.
         for plan in sorted(plans, key=lambda plan: -plan.memory(plan.size_within(task_bytes))):
             self.unit_size(plan)
-        for plan in plans:
+        if self.dry_run or len(plans) > 1:  # A lone stage checks as it begins.
+            self.require_disk(plans, plans[0].label if len(plans) == 1 else "This command")
+        for plan in plans if self.dry_run else ():
             memory = plan.memory(chosen := self.unit_size(plan))
-            if self.dry_run:
-                self.require_disk(plan.label, plan.disk)
-                peak = size(PROCESS_BYTES + self.runner.capacity.threads_for(memory) * memory)
-                units, disk = plan.units(chosen), size(plan.disk)
-                print(f"{plan.label}: {units}; memory {peak} a worker; disk {disk}")
+            peak = size(PROCESS_BYTES + self.runner.capacity.threads_for(memory) * memory)
+            disk = size(math.ceil(plan.footprint / 1e6) * 1e6)
+            print(f"{plan.label}: {plan.units(chosen)}; memory {peak} a worker; disk {disk}")
         return not self.dry_run
 
     def produce(

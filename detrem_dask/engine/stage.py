@@ -39,7 +39,7 @@ class Stage:
         planned = self.store.plan.layout.get(self._key) if self.store.has_begun else None
         self.size: int = job.unit_size(plan, planned)
         if not self.store.has_begun:
-            job.require_disk(plan.label, plan.disk)
+            job.require_disk([plan], plan.label)
 
     def begin(
         self,

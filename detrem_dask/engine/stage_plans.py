@@ -2,13 +2,15 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from detrem_dask.engine.blocks import Tiling, block_count
 
 _TILE_SIDES = (1024, 768, 512, 384, 256, 128, 64, 32, 16)
 # A unit of this many operations takes seconds, so little is lost when a run stops.
 _MOST_OPERATIONS = 2e11
+# Beside its values, a store has padded chunks, metadata, and labels and a record for each item.
+_PADDING, _STORE_BYTES, _LABEL_BYTES = 1.1, 200_000, 100
 
 
 @dataclass(frozen=True)
@@ -16,7 +18,8 @@ class StagePlan(ABC):
     """A stage's units have a size: the length of a block, or the side of a tile."""
 
     label: str
-    disk: float  # The bytes that the whole stage writes
+    disk: float  # The bytes of the values that the whole stage writes
+    sure_share: ClassVar[float] = 1  # Of `disk`, whatever the data
 
     @abstractmethod
     def sizes(self) -> list[int]:
@@ -28,6 +31,14 @@ class StagePlan(ABC):
 
     @abstractmethod
     def units(self, size: int) -> str: ...
+
+    @abstractmethod
+    def _items(self) -> int: ...
+
+    @property
+    def footprint(self) -> float:
+        """The disk to have free."""
+        return _PADDING * self.disk + _STORE_BYTES + _LABEL_BYTES * self._items()
 
     def size_within(self, task_bytes: float) -> int:
         sizes = self.sizes()
@@ -50,6 +61,9 @@ class Blocks(StagePlan):
 
     def memory(self, size: int) -> float:
         return self.fixed_bytes + min(size, self.length) * self.item_bytes
+
+    def _items(self) -> int:
+        return self.length
 
     def units(self, size: int) -> str:
         blocks = f"{block_count(self.length, size):,} blocks of {min(size, self.length):,}"
@@ -77,6 +91,7 @@ class Tiles(StagePlan):
     fixed_bytes: float = 0
     pair_operations: float = 0
     side: int | None = None  # If a user or another stage has chosen it
+    sure_share = 0.1  # Plans assume as many edges as real tissue has, and a network may have few.
 
     def sizes(self) -> list[int]:
         # Larger tiles read less for each pair, but there must be enough of them to share out.
@@ -87,6 +102,9 @@ class Tiles(StagePlan):
 
     def memory(self, size: int) -> float:
         return self.fixed_bytes + self.gene_bytes * size + self.pair_bytes * size**2
+
+    def _items(self) -> int:
+        return self.genes
 
     def units(self, size: int) -> str:
         return str(Tiling(self.genes, size))

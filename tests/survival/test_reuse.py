@@ -130,7 +130,7 @@ def test_jobs_that_cannot_fit_are_refused_with_both_numbers(study, tmp_path, mon
     with monkeypatch.context() as patch:
         patch.setattr(files, "free_bytes", lambda _: 1_000_000)
         assert cli(*study.command(tmp_path)) == 2
-    assert "needs about 4 MB of disk" in (log := capsys.readouterr().err) and "1 MB free" in log
+    assert "needs about 5 MB of disk" in (log := capsys.readouterr().err) and "1 MB free" in log
     monkeypatch.setitem(limits.LIMITS, "samples", 200)
     assert cli(*study.command(tmp_path)) == 2
     assert "260 samples, and the limit is 200" in capsys.readouterr().err

@@ -143,6 +143,11 @@ def move(source: str, destination: str) -> None:
         shutil.move(source, destination)
 
 
+def used_bytes(location: str) -> int:
+    """Of the files in a local folder."""
+    return sum(path.stat().st_size for path in Path(location).rglob("*") if path.is_file())
+
+
 def free_bytes(location: str) -> int | None:
     """Free space on the disk that holds or would hold `location`; None for an object store."""
     if is_remote(location):

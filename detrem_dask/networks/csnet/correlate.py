@@ -57,8 +57,16 @@ def correlation_plan(
     return replace(
         regression_plan("Correlations", shape, settings, options.tile_size),
         pair_bytes=writing_bytes(*stored),
-        disk=disk_bytes(shape.genes, *stored, density=1 if options.threshold == 0 else 0.01),
+        disk=disk_bytes(shape.genes, *stored, _density(shape, settings, options.threshold)),
     )
+
+
+def _density(shape: Shape, settings: PairSettings, threshold: float | None) -> float:
+    """At least the share of pairs that are edges in brain tissue, with 201 samples."""
+    if shape.types == 1 and threshold is None:  # With one type, the search keeps nearly all.
+        return 1
+    least = 0.05 if settings.regression == "wls" and settings.out_of_range != "clip" else 0.12
+    return least if threshold is None else max(least, (1 - threshold) ** 2)
 
 
 def correlate_tile(
