@@ -118,6 +118,15 @@ def measured(command, megabytes, folder):
     return subprocess.run(program, cwd=folder, env=variables, capture_output=True, text=True)
 
 
+@pytest.mark.parametrize("suffix", ["parquet", "xlsx"])
+def test_a_file_that_is_read_in_large_parts_is_refused_first(tmp_path, capsys, suffix):
+    getattr(mixture()[0], "to_excel" if suffix == "xlsx" else "to_parquet")(
+        tmp_path / f"b.{suffix}"
+    )
+    assert cli("ingest", tmp_path / f"b.{suffix}", "--out", tmp_path / "o", "--memory-limit", "1MB")
+    assert "Error: Reading" in capsys.readouterr().err
+
+
 @given(st.floats(0, 3e9), st.integers(1, 64), st.floats(0, 1e9), st.floats(0, 2e6), st.data())
 def test_more_memory_is_never_refused(first, cores, fixed, item, data):
     """Also with the tiles that a run began with, and whatever threads the new limit feeds."""

@@ -1,6 +1,7 @@
 """Opening the files that hold several parts: HDF5, Zarr, netCDF and R's."""
 
 import re
+import zipfile
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ _PARQUET_BYTES = 250_000_000  # Measured, for the blocks on their way through Ar
 def open_container(source: Any, stack: ExitStack, memory: int | None = None) -> Any:
     """What such a file holds: a group, an AnnData, a Dataset or `RContents`. Else `source`.
 
-    `memory` is the limit, which refuses an R or Parquet file that is too large for it.
+    `memory` is the limit, which refuses a file that is read in parts too large for it.
     """
     if not isinstance(source, str | Path):
         return source
@@ -27,6 +28,8 @@ def open_container(source: Any, stack: ExitStack, memory: int | None = None) -> 
             return _of_r(path, stack, memory)
         if memory and start.startswith(b"PAR1"):
             _require_row_groups(path, memory)
+        if memory and start.startswith(b"PK") and zipfile.is_zipfile(path):
+            _require_sheet(path, memory)
         if start.startswith(b"\x89HDF"):
             import h5py
             import hdf5plugin  # noqa: F401  It adds zstd and the other filters.
@@ -62,6 +65,13 @@ def _require_row_groups(path: Path, memory: int) -> None:
     blocks = min(_PARQUET_BYTES, 60 * found.num_rows * found.num_columns)
     remedy = ", or save it with smaller row groups"
     alone(memory).require(blocks + 4 * max(groups, default=0), f"Reading {path}", remedy)
+
+
+def _require_sheet(path: Path, memory: int) -> None:
+    """A workbook's cells take about twice what their XML does."""
+    with zipfile.ZipFile(path) as book:
+        sizes = [part.file_size for part in book.infolist() if part.filename.endswith(".xml")]
+    alone(memory).require(2 * max(sizes, default=0), f"Reading {path}", ", or save it as text")
 
 
 def _of_r(path: Path, stack: ExitStack, memory: int | None) -> Any:
