@@ -38,8 +38,10 @@ def fit_plans(estimator: Deconvolver, task: Task) -> list[StagePlan]:
     """The last is that of the fits themselves."""
     genes, weights = len(task.problem.genes), getattr(estimator.options, "gene_weights", False)
     memory = 8 * (len(task.cohort.genes) + 2 * genes)  # A cohort's row, genes in use, and weights
-    disk = 8 * (genes * weights + 24 * len(task.problem.types.names))
     samples, most = len(task.cohort.samples), estimator.largest_chunk
+    types = len(task.problem.types.names)
+    model = len(task.cohort.genes) * (2 * types + 8)  # Signature, profile and what each gene has
+    disk = 8 * (genes * weights + 24 * types + model / samples)
     return [
         *estimator.plans(task),
         sample_blocks("Deconvolution", samples, memory, disk, most=most),
