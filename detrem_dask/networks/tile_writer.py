@@ -44,6 +44,11 @@ def disk_bytes(genes: int, types: int, values: int, precision: str, density: flo
     return types * genes**2 * (density * (values * item * 1.5 + 4.5) + 0.01 * values)
 
 
+def tissue_density(genes: int) -> float:
+    """Above the share of pairs that are edges in brain, where fewer genes are the more linked."""
+    return min(1, 0.01 + 200 / genes)
+
+
 def write_network(
     stage: Stage,
     contents: Contents,

@@ -22,7 +22,13 @@ from detrem_dask.networks.calibrated import bayes_math as bayes
 from detrem_dask.networks.calibrated import evidence_math
 from detrem_dask.networks.factors.joining_math import ModulePairs, count_claims
 from detrem_dask.networks.network_options import TileOptions
-from detrem_dask.networks.tile_writer import Contents, disk_bytes, write_network, writing_bytes
+from detrem_dask.networks.tile_writer import (
+    Contents,
+    disk_bytes,
+    tissue_density,
+    write_network,
+    writing_bytes,
+)
 from detrem_dask.preparation.design import Shape
 from detrem_dask.preparation.normalise import Expression
 
@@ -97,7 +103,7 @@ def survey_plan(shape: Shape, stored_types: int, values: int, options: Any, fits
     stored = stored_types, values + 1, options.precision
     return Tiles(
         "Pairs",
-        disk_bytes(shape.genes, *stored, density=0.02),
+        disk_bytes(shape.genes, *stored, tissue_density(shape.genes)),
         genes=shape.genes,
         # The loadings of the prototypes and of a strip are counted by gene, as small tiles need.
         gene_bytes=samples * (16 + (4 * types + 2) * item) + 2 * fits * types * kinds * item,

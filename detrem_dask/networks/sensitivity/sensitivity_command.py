@@ -39,11 +39,14 @@ def sensitivity(options: SensitivityCommand) -> Store | None:
         )
         recipe = as_given.with_settings(**options.settings(PerturbationOptions))
         last = stability.stability_plan(selection.shape, len(scenarios), options)
+        fits = estimator.plans(selection.shape)
+        # A replicate's work lies beside the baseline's until it is tallied.
+        last = replace(last, disk=last.disk + sum(plan.disk for plan in fits))
         baseline = replace(as_given, kind="baseline")
         job.produce(
             replace(recipe, kind="sensitivity"),
             stability.NAME,
-            [*selection.plans(), *estimator.plans(selection.shape), last],
+            [*selection.plans(), *fits, last],
             lambda store: _measure(job, store, baseline, normalise(job, selection), options),
             {"sensitivity.tsv": stability.summary_table},
             _describe,

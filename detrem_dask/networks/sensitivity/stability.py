@@ -12,7 +12,13 @@ from detrem_dask.engine.storage import Labels, Store, Variable
 from detrem_dask.io.tsv import tsv
 from detrem_dask.networks.csnet.gene_moments import PairSettings, regression_plan
 from detrem_dask.networks.network_options import TileOptions
-from detrem_dask.networks.tile_writer import Contents, disk_bytes, write_network, writing_bytes
+from detrem_dask.networks.tile_writer import (
+    Contents,
+    disk_bytes,
+    tissue_density,
+    write_network,
+    writing_bytes,
+)
 from detrem_dask.preparation.design import Shape
 
 NAME = "sensitivity.zarr"
@@ -32,7 +38,7 @@ def stability_plan(shape: Shape, scenarios: int, options: TileOptions) -> Tiles:
         regression_plan("Stability", shape, settings, options.tile_size, fits=2),
         # Comparing holds two tiles' edges, with their keys and matches.
         pair_bytes=max(writing_bytes(*stored), writing_bytes(shape.types, 6, precision)),
-        disk=disk_bytes(shape.genes, *stored, density=0.01),
+        disk=disk_bytes(shape.genes, *stored, tissue_density(shape.genes)),
     )
 
 
