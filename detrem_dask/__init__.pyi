@@ -1,4 +1,4 @@
-# Written by scripts/write_reference.py, so that editors and type checkers see each keyword.
+# Written by scripts/write_stub.py, so that editors and type checkers see each keyword.
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 

@@ -33,7 +33,7 @@ class BatchJobs(BaseModel):
 class ComputeOptions(Options):
     """Running"""
 
-    out: Source = Field(None, description="Where to write: a path, or an s3:// URL.")
+    out: Source = Field(None, description="The folder or s3:// URL for the results.")
     workers: int | None = Field(
         None, ge=1, description="Start this many worker processes, instead of using threads."
     )

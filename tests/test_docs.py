@@ -25,9 +25,8 @@ def test_the_tutorial_runs_as_written(tmp_path, monkeypatch):
         assert (tmp_path / name).stat().st_size > 5000
 
 
-def test_the_reference_lists_todays_options():
-    script = runpy.run_path(str(ROOT / "scripts" / "write_reference.py"))
-    assert script["page"]() == script["PAGE"].read_text(encoding="utf-8")
+def test_the_type_stub_lists_todays_options():
+    script = runpy.run_path(str(ROOT / "scripts" / "write_stub.py"))
     assert script["stub"]() == script["STUB"].read_text(encoding="utf-8")
 
 

@@ -80,7 +80,8 @@ def describe_expression(store: Store) -> None:
         f"priors from a reference; {(~estimable).sum():,} more are constant"
     )
     if not (converged := store.read("converged")).all():
-        logger.warning("Did not converge: %s", some(store.read("gene")[~converged]))
+        genes = some(store.read("gene")[~converged])
+        logger.warning(f"The fit did not converge for {genes}. Do not rely on these genes.")
 
 
 def _prior(subjects: Store, genes: slice) -> bmind_math.Prior:

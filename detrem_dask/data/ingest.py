@@ -103,5 +103,5 @@ def _described(store: Store) -> Cohort:
     )
     totals = zip(cohort.samples, cohort.sample_totals.tolist(), strict=True)
     if empty := [sample for sample, total in totals if total == 0]:
-        logger.warning("Samples that are all zero: %s", some(empty))
+        logger.warning(f"These samples are all zero, and cannot be analysed: {some(empty)}.")
     return cohort

@@ -157,7 +157,7 @@ def warn_of_other_proportions(location: str) -> None:
         for kind in open_results(location).on_other_proportions:
             logger.warning(
                 f"The {kind} in this folder was made from other proportions than its "
-                "deconvolution's"
+                "deconvolution's. Run it again with --overwrite to bring it up to date."
             )
 
 

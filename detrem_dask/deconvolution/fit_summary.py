@@ -73,7 +73,8 @@ def verdict_warnings(store: Arrays) -> list[str]:
 def describe_problem(problem: Problem, method: str, fixed_genes: list[str] | None) -> None:
     names, profiles = problem.types.names, problem.profiles
     logger.info(
-        "Genes: %s shared, %s in use", f"{problem.shared_genes:,}", f"{len(problem.genes):,}"
+        f"The cohort and the reference share {problem.shared_genes:,} genes, of which "
+        f"{len(problem.genes):,} are in use."
     )
     if absent := sorted(set(fixed_genes) - set(problem.genes)) if fixed_genes else None:
         logger.warning("The earlier result has genes that this fit lacks: %s", some(absent))
@@ -82,7 +83,7 @@ def describe_problem(problem: Problem, method: str, fixed_genes: list[str] | Non
         and 1 in profiles.subjects
     ):
         logger.warning(
-            "Seen in one subject only: %s. %s",
+            "The reference has %s from one subject only. %s",
             some(np.array(names)[profiles.subjects == 1]),
             "The variance between subjects is borrowed from the other types."
             if profiles.subjects.max() > 1 and method in ("detrem", "music")
@@ -115,7 +116,7 @@ def describe_fits(store: Store) -> None:
         (fitted & store.read("outlier"), "fit the reference poorly, and are flagged as outliers"),
     ):
         if flagged := [samples[i] for i in np.flatnonzero(is_flagged)]:
-            logger.warning("%d samples %s: %s", len(flagged), consequence, some(flagged))
+            logger.warning(f"{len(flagged):,} of the samples {consequence} ({some(flagged)}).")
     if "unexplained_share" in store:
         shares = store.read("unexplained_share")
         mean, most = np.nanmean(shares), np.nanmax(shares)

@@ -113,7 +113,7 @@ class Job:
 def open_job(options: ComputeOptions, *, makes_out_a_store: bool = False) -> Iterator[Job]:
     """Lock the output folder, and put the results in place when the block ends."""
     if options.out is None:
-        raise InputError("--out is required.")
+        raise InputError("--out is required: name the folder for the results.")
     out = files.resolve(options.out)
     if not files.is_remote(out) and Path(out).is_file():
         raise InputError(f"--out {options.out} is a file. Name a folder.")

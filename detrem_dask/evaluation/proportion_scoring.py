@@ -95,7 +95,10 @@ def _matched(
             "--merge-types NEW=OLD renames a type."
         )
     if left_out := [name for name in own + other if name not in shared]:
-        logger.warning("On one side only, and so not scored: %s", some(left_out, 64))
+        logger.warning(
+            f"These cell types are on one side only, and are not scored: {some(left_out, 64)}. "
+            "Use --merge-types if the two sides name them differently."
+        )
     types = [shared[k] for k in type_positions(options.cell_types, shared, "--cell-types")]
     truth = _summed(truth[[name for name in truth if new_names[name] in types]], new_names)
     rows = match_samples(

@@ -19,7 +19,7 @@ class GeneSetInput(Options):
 class RandomSets(Options):
     """Random gene sets"""
 
-    seed: int = Field(0, ge=0, lt=2**32, description="The seed from which they are drawn.")
+    seed: int = Field(0, ge=0, lt=2**32, description="The seed for the random gene sets.")
 
 
 class EnrichCommand(FolderInput, GeneSetInput, RandomSets, TableOptions, ComputeOptions):

@@ -13,11 +13,11 @@ from detrem_dask.options import Options, Source, Sources
 class OtherCohort(Options):
     """Inputs"""
 
-    bulk: Sources = Field(min_length=1, description="The other cohort, or the other region.")
+    bulk: Sources = Field(min_length=1, description="The cohort in which to score the modules.")
     proportions: Source = Field(
-        description="Its RNA fractions: a table, or the folder that `deconvolve` wrote."
+        description="That cohort's RNA fractions: a table, or the folder that `deconvolve` wrote."
     )
-    samples: Source = Field(None, description="Its sample sheet, for --adjust.")
+    samples: Source = Field(None, description="That cohort's sample sheet, for --adjust.")
 
 
 class ReplicateCommand(

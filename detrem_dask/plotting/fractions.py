@@ -38,7 +38,8 @@ def read_groups(samples: list[str], options: Any) -> pd.Series:
     """Each sample's group, from --samples and --group. Samples with none are left out."""
     sheet = load_sheet(options.samples, options, samples, [options.group], intersect=True)
     if options.group in sheet and (is_empty := sheet[options.group].fillna("") == "").any():
-        logger.warning("Leaving out, with no %r: %s", options.group, some(sheet.index[is_empty]))
+        unnamed = some(sheet.index[is_empty])
+        logger.warning(f"Leaving out samples that have no {options.group!r}: {unnamed}.")
         sheet = sheet[~is_empty]
     groups = column(sheet, options.group, "--group").astype(str)
     if not 1 <= groups.nunique() <= MOST_GROUPS:

@@ -61,10 +61,10 @@ def _encode(name: str, values: "pd.Series") -> np.ndarray:
     elif values.dtype.kind in "iuf":
         if not np.isfinite(numbers := values.to_numpy(float)).all():
             raise InputError(f"{name!r} is infinite for {some(values.index[np.isinf(numbers)])}.")
-        logger.info("Adjusting for %r as a number", name)
+        logger.info(f"Adjusting for {name!r} as a continuous covariate.")
         return numbers[:, None]
     else:
-        logger.info("Adjusting for %r as %d categories", name, values.nunique())
+        logger.info(f"Adjusting for {name!r} as {values.nunique()} categories.")
     codes = np.unique(values.astype(str).to_numpy(str), return_inverse=True)[1]
     return np.equal.outer(codes, np.arange(1, min(codes.max(), _MOST_COLUMNS + 1) + 1)) * 1.0
 
@@ -79,5 +79,5 @@ def _check_confounding(subject: str, block: np.ndarray, what: str, others: np.nd
     if share > _CONFOUNDED:
         logger.warning(
             f"{subject} is partly confounded with {what} (R² = {share:.2f}), so adjusting for it "
-            "costs precision"
+            "costs precision. Keep it in --adjust if it may affect expression."
         )

@@ -110,7 +110,7 @@ def load_design(job: Job, options: CohortCommand, cohort: Cohort | None = None) 
     check_separable(design.proportions, design.cell_types, "The cohort")
     if not (is_present := design.proportions.any(axis=0)).all():
         absent = some(np.array(design.cell_types)[~is_present])
-        logger.warning("Zero in every sample, and so not estimable: %s", absent)
+        logger.warning(f"These cell types are 0 in every sample, and not estimable: {absent}.")
     return design
 
 

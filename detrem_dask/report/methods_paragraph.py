@@ -138,7 +138,7 @@ def _preparation(kind: str, store: Arrays) -> Iterator[str]:
     elif done.get("donors", 0) < done.get("samples", 0) and "donors" in done:
         yield f"Samples that were very alike counted as one donor’s, which left {done['donors']:,}."
     if done.get("refitted"):
-        yield "The genes showed errors in the proportions, so these were refitted for this step."
+        yield "For this step only, the proportions were refitted to the cohort’s own markers."
 
 
 def _association(store: Arrays, words: _Citing) -> Iterator[str]:

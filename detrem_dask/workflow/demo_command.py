@@ -53,7 +53,7 @@ _NETWORK_COLUMNS = {
 
 def demo(options: DemoCommand) -> dict[str, Store]:
     if options.out is None:
-        raise InputError("--out is required.")
+        raise InputError("--out is required: name the folder for the demo.")
     out, compute = files.resolve(options.out), options.settings(ComputeOptions)
     config, inputs = files.join(out, _CONFIG_NAME), files.join(out, _INPUTS)
     if files.read(config) != _CONFIG:
@@ -65,7 +65,7 @@ def demo(options: DemoCommand) -> dict[str, Store]:
         return {}
     files.write(config, _CONFIG)
     with TemporaryFolder() as temporary:
-        logger.info("\n== Estimating proportions with DeTREM, then the calibrated networks")
+        logger.info("\n== Estimating the proportions, then the modules and networks")
         # `run` reads a local file, and `out` may be on an object store.
         local = Path(temporary, _CONFIG_NAME)
         local.write_bytes(_CONFIG)

@@ -68,7 +68,7 @@ def test_a_type_in_one_subject_borrows_its_variance(bulk, caplog):
     cells = anndata.read_h5ad(REFERENCE)
     keep = (cells.obs.cell_type != "microglia") | (cells.obs.subject == "donor3")
     found = detrem_dask.deconvolve(bulk, cells[keep].copy(), method="detrem")
-    assert "one subject only: 'microglia'" in caplog.text
+    assert "'microglia' from one subject only" in caplog.text
     dispersion = found.signature_variance / found.signature.where(found.signature > 0) ** 2
     own = dispersion.sel(cell_type="microglia")
     expected = dispersion.drop_sel(cell_type="microglia").median("cell_type").fillna(0)

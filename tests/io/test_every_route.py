@@ -316,7 +316,7 @@ def test_a_dry_run_tells_what_was_read_and_leaves_nothing(tmp_path, capsys):
         "20 samples, and the types 'L2/3 IT'",
         "20 of the cohort found in the proportions",
         "Warning: .* dates",
-        "Warning: .*all zero: 'empty'",
+        "Warning: .*all zero.*: 'empty'",
     ]
     assert [pattern for pattern in expected if not re.search(pattern, printed)] == []
     assert not (tmp_path / "out").exists()

@@ -21,7 +21,8 @@ logger = logging.getLogger(__name__)
 WORK = "detrem-work"
 # Flags of this name, alone or before a result's, mark a command that has not ended.
 _UNFINISHED = "unfinished"
-_DERIVED = ("modules.tsv", "report.html")
+_REPORT = "report.html"  # It shows every result.
+_DERIVED = {"network.zarr": "modules.tsv"}
 _JOURNAL = "moving.json"
 _TABLES = "tables.json"  # The checksum of each table that was written beside a result
 
@@ -192,8 +193,11 @@ class Workspace:
     def _finish(self) -> None:
         for result in self._waiting:
             self._place(result)
-        if self._waiting and (old := [n for n in _DERIVED if n in files.names(self.location)]):
-            logger.warning("Made from the result that was replaced: %s", ", ".join(old))
+        stale = {_REPORT, *(_DERIVED[r.name] for r in self._waiting if r.name in _DERIVED)}
+        if self._waiting and (old := sorted(stale & set(files.names(self.location)))):
+            logger.warning(
+                f"These files show the result that was replaced: {', '.join(old)}. Write them anew."
+            )
         self._remove_superseded()
 
     def _remove_superseded(self) -> None:

@@ -222,9 +222,10 @@ def describe_power(store: Store, what: str, most: float) -> None:
     limits = (store.read(f"{prefix}detectable_{what}") for prefix in ("", "typical_"))
     for name, best, typical in zip(store.labels("cell_type"), *limits, strict=True):
         if best > most:
-            logger.info("%s: too few samples to detect a %s of any size reliably", name, what)
+            logger.info(f"In {name}, there are too few samples to detect a {what} reliably.")
             continue
-        usual = f"{typical:.2f} for a typical one" if typical <= most else "most are out of reach"
+        usual = f", and {typical:.2f} for a typical one" if typical <= most else " only"
         logger.info(
-            f"{name}: smallest detectable {what} {best:.2f} for its best-measured pairs; {usual}"
+            f"In {name}, the smallest detectable {what} is {best:.2f} for the best-measured pairs"
+            f"{usual}."
         )

@@ -128,8 +128,9 @@ def _describe(design: Design, assessed: Samples) -> None:
         )
     if (change := np.abs(assessed.proportions - design.proportions).mean(axis=0)).any():
         logger.info(
-            "The genes show errors in the proportions or size factors, which would make false "
-            "edges. Refitted the proportions, by a mean of %s; --keep-proportions keeps them.",
+            "Small errors in proportions make false edges, so the network uses its own refitted "
+            "copy, which differs by a mean of %s. Your proportions are unchanged, and are still "
+            "the ones to publish. --keep-proportions turns the refit off.",
             ", ".join(
                 f"{by:.3f} ({name})" for name, by in zip(design.cell_types, change, strict=True)
             ),

@@ -13,7 +13,7 @@ from detrem_dask.simulate.chains import chain_cohort
 from tests.networks.calibrated.cohorts import called, simulated, tables, with_donors
 from tests.support import cli, mixture, opened, saved, table
 
-REFITTED = "Refitted the proportions"
+REFITTED = "uses its own refitted"
 
 
 @pytest.fixture(autouse=True)
