@@ -42,7 +42,7 @@ def as_dataset(store: FinishedStore) -> xr.Dataset:
     variables = {}
     for name in store.plan.arrays:
         grid = store.grid(name)
-        if grid.dims == (name,):
+        if _is_labels(store, name):
             values = store.read(name)
         else:
             chunks = _Chunks(store, name, grid.shape, grid.dtype, len(grid.shape))
@@ -71,12 +71,17 @@ def store_behind(dataset: Any) -> str | None:
     for name in store.plan.arrays:
         if dataset[name].dims != store.grid(name).dims:
             return None
-        if name in dataset.dims:
+        if _is_labels(store, name):
             if dataset[name].values.tolist() != store.labels(name):
                 return None
         elif not dataset[name].chunks or dataset[name].data.name != _task_name(store, name):
             return None
     return store.location
+
+
+def _is_labels(store: Store, name: str) -> bool:
+    """Coordinates and text are small, and xarray's writers want them in memory."""
+    return store.grid(name).dims == (name,) or store.grid(name).dtype == object
 
 
 def _task_name(store: Store, name: str) -> str:
