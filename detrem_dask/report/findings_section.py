@@ -10,10 +10,12 @@ from detrem_dask.data.network import TISSUE_WIDE
 from detrem_dask.data.results import Results
 from detrem_dask.engine.storage import Arrays
 from detrem_dask.findings.listed_modules import HUBS, ListedModules
+from detrem_dask.findings.trait_tests import covariate_variables, recorded_columns
 from detrem_dask.networks.modules.module_table import is_doubtful
 from detrem_dask.plotting import finding_plots
 from detrem_dask.plotting.finding_plots import LEVEL
 from detrem_dask.plotting.module_drawing import draw_module
+from detrem_dask.preparation.design import load_sheet
 from detrem_dask.report.elements import (
     Block,
     Heading,
@@ -27,12 +29,14 @@ from detrem_dask.report.elements import (
     probability,
 )
 from detrem_dask.report.module_section import between_types
+from detrem_dask.report.report_options import ReportCommand
 from detrem_dask.report.trait_sections import arrow, clearest
 
 KINDS = {"association": "associate", "enrichment": "enrich", "replication": "replicate"}
 _OPEN_ROWS = 8  # Of a type's modules. The others fold away, unless they follow a trait.
 _NOTES = 2  # Gene sets or covariates for each module
 _LEAST_R_SQUARED = 0.1
+_COVARIATE_ARRAYS = "covariate", "covariate_r_squared", "covariate_q_value"
 
 
 def current_findings(folder: Results) -> tuple[dict[str, Arrays], list[str]]:
@@ -51,7 +55,7 @@ def current_findings(folder: Results) -> tuple[dict[str, Arrays], list[str]]:
 
 
 def sections(
-    folder: Results, table: pd.DataFrame | None, stores: dict[str, Arrays]
+    folder: Results, table: pd.DataFrame | None, stores: dict[str, Arrays], options: ReportCommand
 ) -> list[Section]:
     """`table` lists the network's modules. Without a network, the findings name their own."""
     stores = {kind: store for kind, store in stores.items() if "module_hubs" in store}
@@ -73,7 +77,11 @@ def sections(
             rows[title] = pd.Series(make(stores[kind]), stores[kind].labels("module")).reindex(
                 rows.index, fill_value=""
             )
-    section = Section("Modules", [_introduction(stores)], _headlines(rows, stores))
+    if modules and options.samples is not None and "Follows" not in rows:
+        rows["Follows"] = _sheet_covariates(modules, options)
+    section = Section(
+        "Modules", [_introduction(stores, "Follows" in rows)], _headlines(rows, stores)
+    )
     homes = sorted(rows["home"].unique(), key=lambda home: home == TISSUE_WIDE)
     for home in homes:
         section.blocks += _tables(home, rows[rows["home"] == home])
@@ -150,17 +158,30 @@ def _traits(store: Arrays) -> list[str]:
 
 
 def _covariates(store: Arrays) -> list[str]:
-    names, arrays = (
-        store.labels("covariate"),
-        map(store.read, ("covariate_r_squared", "covariate_q_value")),
-    )
+    return _followed(*map(store.read, _COVARIATE_ARRAYS))
+
+
+def _sheet_covariates(modules: ListedModules, options: ReportCommand) -> list[str]:
+    """As `associate` finds them, for a sheet that comes with the report."""
+    store, scores = modules.network.store, modules.stored("module_score")
+    if scores is None:
+        return [""] * len(modules)
+    samples = pd.Index(store.labels("sample"))
+    sheet = load_sheet(options.samples, options, list(samples), (), intersect=True)
+    rows = samples.get_indexer(sheet.index)
+    columns = recorded_columns(sheet, store.read("donor")[rows] if "donor" in store else rows)
+    found = covariate_variables(columns, scores.T[rows])
+    return _followed(*(found[name].values for name in _COVARIATE_ARRAYS))
+
+
+def _followed(names: np.ndarray, r_squared: np.ndarray, q_values: np.ndarray) -> list[str]:
     return [
         "; ".join(
             f"{names[c]} ({share[c]:.0%})"
             for c in clearest(-share, q, _NOTES)
             if share[c] >= _LEAST_R_SQUARED
         )
-        for share, q in zip(*arrays, strict=True)
+        for share, q in zip(r_squared, q_values, strict=True)
     ]
 
 
@@ -169,15 +190,15 @@ def _preservation(store: Arrays) -> list[str]:
     return [number(z, 1) + " (no)" * bool(q >= LEVEL) for z, q in zip(*arrays, strict=True)]
 
 
-def _introduction(stores: dict[str, Arrays]) -> Text:
+def _introduction(stores: dict[str, Arrays], has_covariates: bool) -> Text:
     text = (
         "A module is a group of genes that move together across samples. Its hubs follow it most "
         "closely, and (−) marks one that moves against it. Confidence, where the method gives it, "
         "is the probability that the module belongs where it is listed."
     )
-    if stores:
+    if stores or has_covariates:
         text += f" Findings are shown at q < {LEVEL:g}."
-    if "association" in stores:
+    if has_covariates:
         text += (
             " “Follows” names the sample sheet’s columns that explain the most of a module’s "
             "score, with nothing else allowed for."

@@ -35,11 +35,13 @@ def render_page(folder: Results, options: ReportCommand) -> bytes:
     for option, kind in needs.items():
         if getattr(options, option) is not None and kind not in folder.stores:
             raise InputError(f"--{option} needs a {kind}, and {folder.name} holds none.")
+    if options.samples is not None and options.group is None and "network" not in folder.stores:
+        raise InputError("--samples needs --group, the column that puts samples in groups.")
     findings, stale = findings_section.current_findings(folder)
     modules = None
     if "network" in folder.networks:
         modules = module_table(folder, folder.network(), ModuleOptions.parse({}))
-    sections = findings_section.sections(folder, modules, findings)
+    sections = findings_section.sections(folder, modules, findings, options)
     if association := findings.get("association"):
         sections.append(trait_sections.trait_section(association))
     if enrichment := findings.get("enrichment"):

@@ -26,10 +26,11 @@ def report(options: ReportCommand) -> str:
     return out
 
 
-def write_report_for(folder: str, **options: Any) -> None:
+def write_report_for(folder: str, sample_sheet: Any = None, **options: Any) -> None:
     """Report on results that were just committed. They stand even if no report can be made.
 
     Without options, a page of the same results is kept, with whatever a user added to it.
+    The `sample_sheet` is no such option.
     """
     try:
         results = open_results(folder)
@@ -40,6 +41,6 @@ def write_report_for(folder: str, **options: Any) -> None:
                 "report, run `detrem-dask report` with another --out."
             )
         elif options or results_fingerprint(results).encode() not in page:
-            report(ReportCommand.parse({"folder": folder, **options}))
+            report(ReportCommand.parse({"folder": folder, "samples": sample_sheet, **options}))
     except Exception as error:
         logger.warning("The results are complete, but `detrem-dask report` stopped: %s", error)

@@ -1,8 +1,6 @@
 """Options of `report`."""
 
-from typing import Self
-
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from detrem_dask.data.input_options import FolderInput
 from detrem_dask.io.reading_options import TableOptions
@@ -20,8 +18,4 @@ class ReportFile(Options):
 
 
 class ReportCommand(FolderInput, Annotations, ReportFile, TableOptions):
-    @model_validator(mode="after")
-    def _a_sheet_is_for_groups(self) -> Self:
-        if self.samples is not None and self.group is None:
-            raise ValueError("--samples needs --group, the column that puts samples in groups")
-        return self
+    pass

@@ -35,7 +35,7 @@ def run(options: RunCommand) -> dict[str, Store]:
     if options.report and not job.dry_run:
         from detrem_dask.report.report_command import write_report_for
 
-        write_report_for(job.out)
+        write_report_for(job.out, network.sheet_source)
     kinds = ("network",) if deconvolution is None else ("deconvolution", "network")
     results = {kind: job.result(f"{kind}.zarr") for kind in kinds} | found
     return {kind: store for kind, store in results.items() if store is not None}

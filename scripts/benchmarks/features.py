@@ -4,6 +4,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 import detrem_dask
 from benchmarks import baselines
 from benchmarks.bench import Bench, Study, call, command, header, process, ratio, row
@@ -78,6 +80,21 @@ def _reading_jobs(study: Study, folder: object) -> Iterator[Job]:
     yield "`matrix --semidefinite` of 500 genes", "matrix", nearest, "matrix.tsv"
     yield "`plot`, heat maps of 50 genes", "plot", fifty, "plot.png"
     yield "`modules`", "modules", {"folder": folder}, "modules.tsv"
+    sets, genes = (
+        study.folder / "sets.gmt",
+        np.array(study.gene_list(study.genes).read_text().split()),
+    )
+    generator, sizes = np.random.default_rng(0), np.geomspace(15, min(500, study.genes), 5000)
+    members = ("\t".join(generator.choice(genes, int(size), replace=False)) for size in sizes)
+    sets.write_text("".join(f"set {n}\t\t{own}\n" for n, own in enumerate(members)))
+    trait = {
+        "samples": study.folder / "samples.tsv",
+        "trait": "group",
+        "bulk": study.inputs["bulk"],
+    }
+    yield "`associate`, with genes", "associate", {"folder": folder} | trait, "out"
+    yield "`enrich`, 5,000 sets", "enrich", {"folder": folder, "gene_sets": sets}, "out"
+    yield "`replicate`", "replicate", {"folder": folder} | study.inputs, "out"
     yield "`report`", "report", {"folder": folder}, "report.html"
     yield "`status`", "status", {"folder": folder}, None
     yield "`evaluate`", "evaluate", {"estimate": folder, "truth": study.folder}, None

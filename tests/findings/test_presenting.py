@@ -96,6 +96,15 @@ def test_the_report_leads_with_them(folder):
     assert "Leiden" not in page
 
 
+def test_a_sheet_alone_shows_what_modules_follow(folder, tmp_path):
+    write_report(
+        folder / "results/network.zarr", samples=folder / "sheet.tsv", out=tmp_path / "a.html"
+    )
+    page = (tmp_path / "a.html").read_text(encoding="utf-8")
+    assert "batch (" in page[page.index("Tissue-wide modules") :]
+    assert "<h2>Traits" not in page
+
+
 def test_findings_of_another_network_are_left_out(folder, tmp_path):
     results = run(folder / "study.toml", report=False)
     other = results["network"].isel(module=[0])
