@@ -70,8 +70,10 @@ def splits(brain: Brain, count: int = 50) -> pd.DataFrame:
     """The share of random splits of the donors that have a hit."""
     generator, rows = np.random.default_rng(brain.seed), {}
     groups = {f"split {n}": np.where(brain.split(generator), "b", "a") for n in range(count)}
+    sheet = brain.sheet.assign(**groups)
     for title, key in (("donors named", "donor"), ("donors not named", None)):
-        given = {"samples": brain.sheet.assign(**groups), "bulk": brain.cohort, "donor_key": key}
+        own = sheet if key else sheet.drop(columns="donor")
+        given = {"samples": own, "bulk": brain.cohort, "donor_key": key}
         batches = np.array_split(list(groups), -(-count // 5))
         hits = (
             _hits(detrem_dask.associate(brain.results, trait=list(t), **given)) for t in batches

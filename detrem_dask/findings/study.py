@@ -16,6 +16,7 @@ from detrem_dask.findings.associate_options import AssociateCommand
 from detrem_dask.findings.given_cohort import load_cohort_design
 from detrem_dask.findings.listed_modules import ListedModules
 from detrem_dask.findings.trait_tests import recorded_columns
+from detrem_dask.findings.unnamed_donors import complete_donors
 from detrem_dask.io.matching import locate_samples
 from detrem_dask.logs import quiet_below
 from detrem_dask.preparation.depth import Normalisation
@@ -72,7 +73,7 @@ class TraitStudy:
     def __init__(self, job: Job, folder: Results, options: AssociateCommand) -> None:
         self.folder, self.options, self.network = folder, options, folder.get("network")
         rna, shown, self.share_name = _proportions(folder, needs_rna=bool(options.bulk))
-        sheet = trait_sheet(options, list(rna.index))
+        self.sheet = sheet = trait_sheet(options, list(rna.index))
         self.samples = list(sheet.index)
         self.rna, self.shown = rna.loc[self.samples], shown.loc[self.samples]
         donors = self._known_donors(sheet)
@@ -105,18 +106,18 @@ class TraitStudy:
 
     def _donors_from(self, donors: np.ndarray, samples: list[str]) -> np.ndarray:
         own, alone = self.aligned(donors[:, None], samples)[:, 0], np.arange(len(self.samples))
-        own = np.where(np.isnan(own), -1 - alone, own).astype(int)
-        if (count := len(set(own))) < len(own):
-            logger.info(f"The tests count the {len(own):,} samples as those of {count:,} donors")
-        return own
+        return complete_donors(np.where(np.isnan(own), -1 - alone, own), self.sheet)
 
     def _known_donors(self, sheet: pd.DataFrame) -> np.ndarray | None:
         if self.options.donor_key is not None:
             names = column(sheet, self.options.donor_key, "--donor-key").to_numpy(str)
             return np.unique(names, return_inverse=True)[1]
-        if self.network is None or "donor" not in self.network:
+        if (network := self.network) is None or "donor" not in network:
             return None
-        return self._donors_from(self.network.read("donor"), self.network.labels("sample"))
+        donors, samples = network.read("donor"), network.labels("sample")
+        if network.plan.settings.get("donor_key") and set(self.samples) <= set(samples):
+            return donors[locate_samples(self.samples, samples)]
+        return self._donors_from(donors, samples)
 
     def _modules(self) -> ListedModules | None:
         if self.network is None or "sample" not in self.network:

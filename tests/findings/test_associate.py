@@ -85,6 +85,14 @@ def test_repeated_samples_add_nothing(study):
     np.testing.assert_allclose(thrice.proportion_p_value, once.proportion_p_value, rtol=1e-6)
 
 
+def test_the_sheet_completes_the_repeats_that_expression_shows(study):
+    donors = np.arange(200) // 2
+    sheet = study.sheet.assign(age=study.sheet["age"].to_numpy()[donors])
+    network = study.network.assign(donor=("sample", np.where(donors < 20, donors, np.arange(200))))
+    assert associate(network, samples=sheet, trait="age").trait_donors.item() == 100
+    assert associate(network, samples=study.sheet, trait="age").trait_donors.item() == 180
+
+
 def test_samples_without_the_trait_are_left_out(study, caplog):
     sheet = study.sheet.assign(age=study.sheet["age"].where(np.arange(200) >= 20))
     gaps = associate(study.fit, samples=sheet, trait="age")
