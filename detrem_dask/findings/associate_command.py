@@ -7,7 +7,7 @@ import numpy as np
 
 from detrem_dask.data.gene_lists import listed_genes
 from detrem_dask.data.genes import gene_labels, gene_variables
-from detrem_dask.engine import Job, StagePlan, open_job
+from detrem_dask.engine import Blocks, Job, StagePlan, open_job
 from detrem_dask.engine.storage import Arrays, Labels, Recipe, Store, Variable, files, of_values
 from detrem_dask.errors import InputError
 from detrem_dask.findings import trait_tests
@@ -31,6 +31,7 @@ from detrem_dask.preparation.gene_tests import gene_test_plans, gene_tests
 logger = logging.getLogger(__name__)
 
 NAME = "association.zarr"
+_ROW_DISK, _ROW_MEMORY = 200, 350  # Bytes for a row of gene_tests.tsv, as measured
 _GENE_ARRAYS = {
     "effect": "On log2 expression in the type",
     "standard_error": "Of the effect",
@@ -103,6 +104,9 @@ class _Association:
             plans += scoring_plans(replace(shape, genes=genes), len(study.modules))
         for trait in study.traits if len(self.genes) else ():
             plans += gene_test_plans(shape, len(trait.term_names))
+        if len(self.genes):
+            rows = shape.genes * shape.types * len(trait_tests.term_names(study.traits))
+            plans.append(Blocks("Gene table", _ROW_DISK * rows, fixed_bytes=_ROW_MEMORY * rows))
         return plans
 
     def fill(self, store: Store) -> None:

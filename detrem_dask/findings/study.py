@@ -16,12 +16,12 @@ from detrem_dask.findings.associate_options import AssociateCommand
 from detrem_dask.findings.given_cohort import load_cohort_design
 from detrem_dask.findings.listed_modules import ListedModules
 from detrem_dask.findings.trait_tests import recorded_columns
-from detrem_dask.findings.unnamed_donors import complete_donors
 from detrem_dask.io.matching import locate_samples
 from detrem_dask.logs import quiet_below
 from detrem_dask.preparation.depth import Normalisation
 from detrem_dask.preparation.design import Design, column, load_sheet
 from detrem_dask.preparation.traits import Trait, read_trait
+from detrem_dask.preparation.unnamed_donors import complete_donors
 
 logger = logging.getLogger(__name__)
 

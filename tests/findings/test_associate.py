@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from detrem_dask import InputError, associate, network, tables
+from detrem_dask import InputError, associate, deconvolve, ingest, network, tables
 from tests.findings.planted_study import members, planted
 from tests.support import cli, saved
 
@@ -135,3 +135,28 @@ def test_a_network_without_scores_on_the_command_line(study, tmp_path):
     best = pd.read_csv(tmp_path / "module_tests.tsv", sep="\t").nsmallest(1, "p_value").iloc[0]
     assert best["q_value"] < 1e-6
     assert int(best["hubs"].split(",")[0][1:]) in members(1)
+
+
+def test_on_a_real_cohort_sex_is_found_and_random_groups_are_not(real_data):
+    brain, generator = real_data / "brain", np.random.default_rng(0)
+    cohort, sheet = (
+        ingest(brain / "cohort.tsv.gz"),
+        pd.read_csv(brain / "cohort_samples.csv", index_col=0),
+    )
+    donors = sheet.groupby(
+        ["clinical_diagnosis", "gender", "age_at_death", "post-mortem_interval"]
+    ).ngroup()
+    splits = {f"split {n}": (generator.permutation(75) % 2)[donors] for n in range(5)}
+    result = associate(
+        deconvolve(cohort, brain / "reference.h5ad"),
+        samples=sheet.assign(donor=donors, **splits),
+        trait=["gender", *splits],
+        donor_key="donor",
+        bulk=cohort,
+        genes=["XIST", "UTY", *cohort["gene"].values[::20]],
+    )
+    sex = result.sel(term="male vs female", cell_type="neuron", gene=["XIST", "UTY"])
+    assert (sex["gene_q_value"] < 0.01).all()
+    assert np.sign(sex["gene_effect"]).values.tolist() == [-1, 1]
+    assert (result["gene_q_value"][1:] < 0.05).any(["cell_type", "gene"]).sum() <= 1
+    assert 0.02 < (result["gene_tissue_p_value"][1:] < 0.05).mean() < 0.07

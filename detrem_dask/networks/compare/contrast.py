@@ -20,6 +20,7 @@ from detrem_dask.preparation.covariate_math import explained_shares
 from detrem_dask.preparation.design import Design, check_separable, column
 from detrem_dask.preparation.normalise import Selection
 from detrem_dask.preparation.traits import Trait, baseline_first
+from detrem_dask.preparation.unnamed_donors import complete_donors
 
 logger = logging.getLogger(__name__)
 
@@ -105,6 +106,8 @@ class Differences:
 def as_trait(selection: Selection, names: Sequence[str], donors: np.ndarray) -> Trait:
     """The two groups, for the tests that `associate` makes too."""
     assert selection.groups is not None
+    if selection.design.donors is None:
+        donors = complete_donors(donors, selection.design.sheet)
     rows, covariates = np.arange(len(donors)), selection.covariates
     covariates = np.empty((len(rows), 0)) if covariates is None else covariates
     return Trait("the groups", list(names), rows, selection.groups * 1.0, covariates, donors)
