@@ -1,5 +1,6 @@
 """One result from the fits to several references, whose genes and types may differ."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain, permutations, product
@@ -22,7 +23,10 @@ from detrem_dask.engine import Blocks, Stage
 from detrem_dask.engine.storage import Store, Variable
 from detrem_dask.errors import InputError, some
 
-_SAME_CELLS = 0.5  # Of `likeness`, which real references give to two names of one type
+logger = logging.getLogger(__name__)
+
+# Of `likeness`. Between real references, one type mostly has 0.4 to 0.9, and unrelated ones 0.1.
+_SAME_CELLS = 0.3
 _BY_SAMPLE = ("r_squared", "fit_score", "unexplained_share")
 _BY_TYPE = (
     "verdict",
@@ -42,6 +46,11 @@ def require_comparable(problems: Sequence[Problem]) -> None:
                 f"References {n} and {m} have no cell type in common: one has {some(ours, 64)}, "
                 f"the other {some(theirs, 64)}. Name them alike with --merge-types NEW=OLD|OLD, "
                 "or give only one --reference."
+            )
+        if extra := [name for name in ours if name not in common]:
+            logger.warning(
+                f"Reference {m} lacks {some(extra, 64)} of reference {n}. If it has those cells "
+                "under other names, join them with --merge-types."
             )
         places = _places(one.coverage.genes, other.coverage.genes)
         if not (places >= 0).any():

@@ -37,8 +37,11 @@ def judge_types(
             limit = np.median(background / (background + abundance[k, genes]))
             limits[k], level[k] = max(limit, _LEAST_LIMIT), np.median(bias[genes])
     seen = high * np.minimum(level, 1) / limits
-    is_overstated = (level < 1 / _CONTRADICTION) & (mean > _USEFUL_LIMIT)
-    is_unreliable = is_overstated | (level > _CONTRADICTION) | (not score >= FAILED_SCORE)
+    # Allow for the standard error of a median, which is large where the platforms differ widely.
+    scatter = np.median(np.abs(np.log(bias[np.concatenate(ranked)])))
+    most = _CONTRADICTION * np.exp(1.86 * scatter / np.sqrt(_BEST_MARKERS))
+    is_overstated = (level < 1 / most) & (mean > _USEFUL_LIMIT)
+    is_unreliable = is_overstated | (level > most) | (not score >= FAILED_SCORE)
     is_absent = (limits <= _TRACE) | ((seen < _CLEARLY_UNDER) & (limits <= _USEFUL_LIMIT))
     cases = [is_unreliable, seen >= 1, is_absent]
     return np.select(cases, [UNRELIABLE, DETECTED, ABSENT], UNDETECTABLE), limits

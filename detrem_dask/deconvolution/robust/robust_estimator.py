@@ -224,8 +224,8 @@ def _folds(problem: Problem) -> Iterator[interval_math.Fold]:
 def _reused(problem: Problem, earlier: Arrays) -> dict[str, np.ndarray]:
     if not problem.has_profiles_of(earlier):
         raise InputError(
-            "--bias was learned against another reference or other cell types. Give the same "
-            "--reference, --cell-types and --merge-types as then, or leave --bias out."
+            "--bias has another reference, or other cell types, or its types in another order. "
+            "Give the same --reference, --cell-types and --merge-types as then, or leave it out."
         )
     learned = {name: earlier.read(name) for name in _LEARNED if name in earlier}
     learned["rna_per_cell"] *= problem.profiles.cell_size / earlier.read("cell_size")
