@@ -1,8 +1,10 @@
 """The cores and memory that a job may use."""
 
+import ctypes
 import itertools
 import math
 import os
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -88,6 +90,20 @@ def available_memory() -> int:
     if hasattr(psutil, "RLIMIT_RSS"):
         limits.append(psutil.Process().rlimit(psutil.RLIMIT_RSS)[1])
     return min(limit for limit in limits if limit > 0)
+
+
+def resident_bytes() -> int:
+    import psutil
+
+    return psutil.Process().memory_info().rss
+
+
+def release_freed_memory() -> None:
+    """Allocators keep what earlier stages freed, and it counts against the limit."""
+    if arrow := sys.modules.get("pyarrow"):
+        arrow.default_memory_pool().release_unused()
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def cgroup_limits(root: Path = Path("/")) -> Iterator[int]:

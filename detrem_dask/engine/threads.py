@@ -31,6 +31,8 @@ class Threads:
     def __init__(self, memory_limit: int | None, most_threads: int | None = None) -> None:
         self._memory_limit = memory_limit
         self._most_threads = most_threads
+        # A caller's own data are no part of the job.
+        self._foreign = max(0, resources.resident_bytes() - resources.PROCESS_BYTES)
 
     @cached_property
     def capacity(self) -> resources.Capacity:
@@ -40,6 +42,17 @@ class Threads:
         threads = max(1, min(cores, fed, self._most_threads or cores))
         return resources.Capacity(1, threads, memory, can_idle=True)
 
+    def _threads_for(self, unit_bytes: float) -> int:
+        """As planned, unless the process holds more by now than a plan allows for."""
+
+        def fitting() -> int:
+            held = resources.resident_bytes() - self._foreign
+            return int((resources.USABLE_SHARE * self.capacity.memory - held) // max(unit_bytes, 1))
+
+        if fitting() < (planned := self.capacity.threads_for(unit_bytes)):
+            resources.release_freed_memory()
+        return max(1, min(planned, fitting()))
+
     def map(self, batch: Batch, done: Callable[[int, Any], None]) -> None:
         from dask.threaded import get
 
@@ -47,9 +60,7 @@ class Threads:
             done(key[1], result)
 
         graph = {(batch.name, unit): (batch.task, unit) for unit in batch.units}
-        pool = ThreadPoolExecutor(
-            self.capacity.threads_for(batch.memory), thread_name_prefix="detrem"
-        )
+        pool = ThreadPoolExecutor(self._threads_for(batch.memory), thread_name_prefix="detrem")
         try:
             get(graph, list(graph), pool=pool, callbacks=[(None, None, None, after_task, None)])
         finally:

@@ -62,7 +62,7 @@ def _require_row_groups(path: Path, memory: int) -> None:
 
     found = read_metadata(path)
     groups = (found.row_group(number).total_byte_size for number in range(found.num_row_groups))
-    blocks = min(_PARQUET_BYTES, 60 * found.num_rows * found.num_columns)
+    blocks = min(_PARQUET_BYTES, 30 * found.num_rows * found.num_columns)
     remedy = ", or save it with smaller row groups"
     alone(memory).require(blocks + 4 * max(groups, default=0), f"Reading {path}", remedy)
 

@@ -213,7 +213,9 @@ def _shows_errors(shift: np.ndarray, covariance: np.ndarray, has_size_factors: b
     total, total_variance = shift.sum(axis=1, keepdims=True), with_total.sum(axis=1, keepdims=True)
     trade_off = (with_total - own - shift * (total - shift)) / own
     slope = with_total / total_variance
-    at_fixed_total = (shift - slope * total) ** 2 / (own - slope * with_total) - 1
+    # A type that is all but absent holds all the total's variance, and leaves only rounding.
+    left = np.maximum(own - slope * with_total, np.finfo(float).eps * own)
+    at_fixed_total = (shift - slope * total) ** 2 / left - 1
     if has_size_factors and _is_large(total**2 / total_variance - 1).any():
         return True
     return bool((_is_large(trade_off) & _is_large(at_fixed_total)).any())
