@@ -13,7 +13,7 @@ from pathlib import Path
 
 from detrem_dask.compute_options import ComputeOptions
 from detrem_dask.engine import blas
-from detrem_dask.engine.resources import PROCESS_BYTES, size
+from detrem_dask.engine.resources import size
 from detrem_dask.engine.runner import Runner, open_runner
 from detrem_dask.engine.stage_plans import StagePlan, Tiles
 from detrem_dask.engine.storage import files
@@ -44,7 +44,8 @@ class Job:
         capacity = self.runner.capacity
         chosen = planned or plan.size_within(capacity.task_bytes)
         is_asked = isinstance(plan, Tiles) and plan.side and not planned
-        capacity.require(plan.memory(chosen), plan.label, ", or lower --tile-size" * bool(is_asked))
+        remedy = ", or lower --tile-size" * bool(is_asked)
+        capacity.require(plan.memory(chosen), plan.label, remedy, plan.count(chosen))
         return chosen
 
     def require_disk(self, plans: Sequence[StagePlan], label: str) -> None:
@@ -62,15 +63,19 @@ class Job:
     def admit(self, plans: Iterable[StagePlan]) -> bool:
         """Refuse stages that cannot fit, before any runs. A dry run prints them and says no."""
         plans = list(plans)
-        task_bytes = self.runner.capacity.task_bytes
+        capacity = self.runner.capacity
+
+        def need(plan: StagePlan) -> float:
+            chosen = plan.size_within(capacity.task_bytes)
+            return capacity.peak(plan.memory(chosen), plan.count(chosen))
+
         # The neediest first, so that the figure in a refusal is enough for all.
-        for plan in sorted(plans, key=lambda plan: -plan.memory(plan.size_within(task_bytes))):
+        for plan in sorted(plans, key=need, reverse=True):
             self.unit_size(plan)
         if self.dry_run or len(plans) > 1:  # A lone stage checks as it begins.
             self.require_disk(plans, plans[0].label if len(plans) == 1 else "This command")
         for plan in plans if self.dry_run else ():
-            memory = plan.memory(chosen := self.unit_size(plan))
-            peak = size(PROCESS_BYTES + self.runner.capacity.threads_for(memory) * memory)
+            chosen, peak = self.unit_size(plan), size(need(plan))
             disk = size(math.ceil(plan.footprint / 1e6) * 1e6)
             print(f"{plan.label}: {plan.units(chosen)}; memory {peak} a worker; disk {disk}")
         return not self.dry_run

@@ -45,8 +45,12 @@ class Capacity:
         fitting = int(self.threads * self.task_bytes // max(task_bytes, 1))
         return max(1, min(self.threads, fitting)) if self.can_idle else self.threads
 
-    def require(self, task_bytes: float, what: str, remedy: str = "") -> None:
-        needed = (PROCESS_BYTES + self.threads_for(task_bytes) * task_bytes) / USABLE_SHARE
+    def peak(self, task_bytes: float, units: int) -> float:
+        """Of a worker in a stage that has so many `units`."""
+        return PROCESS_BYTES + min(self.threads_for(task_bytes), units) * task_bytes
+
+    def require(self, task_bytes: float, what: str, remedy: str = "", units: int = 1) -> None:
+        needed = self.peak(task_bytes, units) / USABLE_SHARE
         if needed > self.memory:
             step = 1e7 if needed >= 1e9 else 1e6  # The last digit that `size` shows
             needed = math.ceil(needed / step) * step

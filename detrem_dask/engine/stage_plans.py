@@ -33,6 +33,10 @@ class StagePlan(ABC):
     def units(self, size: int) -> str: ...
 
     @abstractmethod
+    def count(self, size: int) -> int:
+        """Of the units."""
+
+    @abstractmethod
     def _items(self) -> int: ...
 
     @property
@@ -62,11 +66,14 @@ class Blocks(StagePlan):
     def memory(self, size: int) -> float:
         return self.fixed_bytes + min(size, self.length) * self.item_bytes
 
+    def count(self, size: int) -> int:
+        return block_count(self.length, size)
+
     def _items(self) -> int:
         return self.length
 
     def units(self, size: int) -> str:
-        blocks = f"{block_count(self.length, size):,} blocks of {min(size, self.length):,}"
+        blocks = f"{self.count(size):,} blocks of {min(size, self.length):,}"
         return f"{blocks} {self.along}s" if self.length > 1 else "one unit"
 
 
@@ -102,6 +109,9 @@ class Tiles(StagePlan):
 
     def memory(self, size: int) -> float:
         return self.fixed_bytes + self.gene_bytes * size + self.pair_bytes * size**2
+
+    def count(self, size: int) -> int:
+        return len(Tiling(self.genes, size))
 
     def _items(self) -> int:
         return self.genes

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from detrem_dask.engine import resources
+from detrem_dask.engine.threads import Threads
 
 
 @pytest.mark.parametrize(
@@ -23,6 +24,16 @@ def test_a_jobs_own_cgroup_is_found(tmp_path, membership, limits):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{content}\n")
     assert min(resources.cgroup_limits(tmp_path)) == 5
+
+
+def test_what_the_process_already_holds_costs_threads(monkeypatch):
+    monkeypatch.setattr(resources, "available_cores", lambda: 4)
+    threads, found = Threads(2_000_000_000), []
+    for grown in (0, 1e9):
+        held = threads._foreign + resources.PROCESS_BYTES + grown
+        monkeypatch.setattr(resources, "resident_bytes", lambda held=held: held)
+        found.append(threads._threads_for(3e8))
+    assert found == [4, 1]
 
 
 def test_the_limit_is_found_without_importing_distributed():

@@ -150,7 +150,7 @@ def test_more_memory_is_never_refused(first, cores, fixed, item, data):
     for plan in plans:
         size = more.unit_size(plan, job(first).unit_size(plan))
         capacity, unit = more.runner.capacity, plan.memory(size)
-        assert resources.PROCESS_BYTES + capacity.threads_for(unit) * unit <= capacity.memory
+        assert capacity.peak(unit, plan.count(size)) <= capacity.memory
 
 
 def test_the_disk_plan_is_not_under_the_use_on_brain(real_data, tmp_path, capsys):

@@ -63,6 +63,7 @@ def learn_modules(expression: np.ndarray, samples: Samples, profile: np.ndarray)
     """From `expression` (gene, sample), whose genes all vary, and the reference's `profile`."""
     order = np.argsort(expression.mean(axis=1), kind="stable")  # Whatever the order in a file
     profile, fit = profile[order], start_fit(expression[order], samples)
+    del expression  # An eighth of the memory that learning would hold
     count, types = samples.proportions.shape
     _grow(fit, profile, most_modules(count, len(order)))
     chance, response = np.zeros((2, len(fit), types + 1))

@@ -69,7 +69,7 @@ def module_plans(shape: Shape) -> list[StagePlan]:
 def _learning_plan(shape: Shape) -> Blocks:
     genes = min(learning_size(shape) + panel_size(shape), shape.cohort_genes)
     modules = most_modules(shape.samples, genes)
-    memory = genes * (64 * shape.samples + 64 * modules + 2048) + 400 * shape.types * shape.samples
+    memory = genes * (56 * shape.samples + 64 * modules + 2048) + 400 * shape.types * shape.samples
     return Blocks("Modules", 8 * modules * (shape.samples + 256), fixed_bytes=memory)
 
 
@@ -145,10 +145,10 @@ def _learn(
     store: Store,
     _: int,
 ) -> None:
-    values = np.vstack([source.read("expression", genes) for source, genes in parts])
-    is_used = can_be_modelled(values)
-    values = values[is_used]
-    save_record(store, "modules", learn_modules(values, samples, profile[is_used]))
+    held = [np.vstack([source.read("expression", genes) for source, genes in parts])]
+    is_used = can_be_modelled(held[0])
+    # Handed over, so that learning can free it
+    save_record(store, "modules", learn_modules(held.pop()[is_used], samples, profile[is_used]))
 
 
 def _follow_block(
