@@ -1,6 +1,6 @@
 """Gene labels, and the rule that keeps a label text in a spreadsheet."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -12,6 +12,8 @@ class Genes:
 
     ids: list[str]
     aliases: dict[str, list[str]] = field(default_factory=dict)
+    # Of a result: the names of the cohort's genes that were filtered out, or not asked for
+    left_out: Sequence[str] = field(default=(), compare=False)
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -7,7 +7,8 @@ from detrem_dask.labels import Genes
 
 
 def gene_labels(genes: Genes) -> dict[str, Any]:
-    return {"gene": genes.ids} | ({"alias": list(genes.aliases)} if genes.aliases else {})
+    more = {"alias": list(genes.aliases), "left_out_gene": list(genes.left_out)}
+    return {"gene": genes.ids} | {name: labels for name, labels in more.items() if labels}
 
 
 def gene_variables(genes: Genes) -> dict[str, Variable]:
@@ -26,7 +27,8 @@ def gene_names(genes: Genes) -> list[str]:
 
 
 def read_genes(store: Arrays) -> Genes:
+    left_out = store.labels("left_out_gene") if "left_out_gene" in store else ()
     if "gene_alias" not in store:
-        return Genes(store.labels("gene"))
+        return Genes(store.labels("gene"), left_out=left_out)
     aliases = zip(store.labels("alias"), store.read("gene_alias").tolist(), strict=True)
-    return Genes(store.labels("gene"), dict(aliases))
+    return Genes(store.labels("gene"), dict(aliases), left_out)

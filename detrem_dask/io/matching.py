@@ -131,15 +131,29 @@ def find_genes(wanted: list[str], among: Genes, source_name: str, least: int = 2
     found = locate_genes(wanted, among)
     absent = [gene for gene, positions in found.items() if not positions]
     positions = list(dict.fromkeys(position for some_ in found.values() for position in some_))
+    remark = _left_out(absent, among)
     if len(positions) < least:
         raise InputError(
             f"Only {len(positions)} of the {len(found):,} requested genes "
             f"{'is' if len(positions) == 1 else 'are'} in {source_name}, and at least {least} "
             f"must be. Absent: {some(absent) or 'none'}. Its genes look like {some(among.ids[:3])}."
+            f"{remark}"
         )
     if absent:
-        logger.warning(f"Requested genes that are not in {source_name}: {some(absent, 20)}.")
+        logger.warning(
+            f"Requested genes that are not in {source_name}: {some(absent, 20)}.{remark}"
+        )
     return np.array(positions, np.intp)
+
+
+def _left_out(absent: list[str], among: Genes) -> str:
+    known = set(_loose(list(among.left_out))) - {""} if absent else ()
+    if not (named := [g for g, key in zip(absent, _loose(absent), strict=True) if key in known]):
+        return ""
+    return (
+        f" The cohort has {some(named, 20)}, but --genes, --min-expression or --top-genes left "
+        f"{'it' if len(named) == 1 else 'them'} out of this result."
+    )
 
 
 def gene_counter(among: Genes) -> Callable[[list[str]], int]:

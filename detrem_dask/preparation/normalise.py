@@ -1,13 +1,14 @@
 """The chosen genes' expression with depth removed, laid out by gene for the stages that follow."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from detrem_dask.data.cohort import Cohort
 from detrem_dask.data.gene_lists import listed_genes
+from detrem_dask.data.genes import gene_names
 from detrem_dask.engine import Blocks, Job, Stage, StagePlan, gather_blocks, gene_blocks
 from detrem_dask.engine.storage import Recipe, Store, Variable, of_values
 from detrem_dask.errors import InputError
@@ -27,6 +28,7 @@ from detrem_dask.preparation.design import Design, Shape
 logger = logging.getLogger(__name__)
 
 _GENES_IN_A_CHUNK = 256
+_LEAST_READS = 10  # Below this many, a change of expression says little
 
 
 @dataclass(frozen=True)
@@ -105,7 +107,10 @@ class Expression:
 
     @property
     def labels(self) -> Genes:
-        return self.design.cohort.genes.take(self.genes)
+        whole = self.design.cohort.genes
+        others = whole.take(np.setdiff1d(np.arange(len(whole)), self.genes).tolist())
+        left_out = list(dict.fromkeys([*others.ids, *gene_names(others)]))
+        return replace(whole.take(self.genes), left_out=left_out)
 
 
 @dataclass(frozen=True)
@@ -196,7 +201,11 @@ def _filtered(job: Job, selection: Selection, factors: np.ndarray) -> np.ndarray
     level = selection.min_expression or 0.0
     settings = {"normalize": selection.normalisation, "min_expression": level}
     recipe = Recipe("screen", settings, {"design": design.fingerprint, "genes": of_values(genes)})
-    screen = partial(_screen_block, Scaled(design.cohort, design.positions, genes, factors), level)
+    scaled = Scaled(design.cohort, design.positions, genes, factors)
+    depth = np.mean(design.cohort.sample_totals[design.positions] / factors)
+    # What one read adds to a normalised value, on average
+    read = float(np.mean(1 / factors)) if design.cohort.is_integer else 0.0
+    screen = partial(_screen_block, scaled, level, max(depth / 1e6, _LEAST_READS * read), read)
     above, spread = gather_blocks(job, recipe, _screening_plan(selection), screen)
     kept = np.flatnonzero(above >= least)
     if len(kept) < 2:
@@ -209,7 +218,16 @@ def _filtered(job: Job, selection: Selection, factors: np.ndarray) -> np.ndarray
     return genes[kept]
 
 
-def _screen_block(scaled: Scaled, level: float, block: slice) -> np.ndarray:
-    """Each gene's samples above the level, and the variance of its log(1 + x)."""
+def _screen_block(
+    scaled: Scaled, level: float, floor: float, read: float, block: slice
+) -> np.ndarray:
+    """Each gene's samples above the level, and its variation beyond counting noise.
+
+    That is the variance of log(x + floor), less what Poisson noise gives it. The floor, of at
+    least 1 count per million, keeps barely expressed genes from leading.
+    """
     values = scaled.read(block)
-    return np.stack([(values > level).sum(axis=1), np.log1p(values, out=values).var(axis=1)])
+    above, mean = (values > level).sum(axis=1), values.mean(axis=1)
+    values += floor
+    spread = np.log(values, out=values).var(axis=1) - read * mean / (mean + floor) ** 2
+    return np.stack([above, spread])

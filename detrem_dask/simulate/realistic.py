@@ -18,6 +18,11 @@ _LOADINGS = (0.55, 0.9)
 _TAIL_SHARE, _TAIL_WIDTH = 0.05, 3.0
 _CORE_SCALE = (1 - _TAIL_SHARE + _TAIL_SHARE * _TAIL_WIDTH**2) ** -0.5
 _OUTLIER_SPREAD = 1.0
+# The first hidden factor moves a gene's logarithm by this SD, and each next by a share of the last.
+_HIDDEN_SPREAD, _HIDDEN_DECAY = 0.15, 2 / 3
+_CONFOUNDING = 0.6  # The first one's correlation with the first type's proportion
+# A missing type: the SD of its log levels around the tissue's, and the shape of its gamma share
+_MISSING_SPREAD, _MISSING_SHAPE = 1.5, 2.0
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,10 @@ class RealisticCohort(SimulatedCohort):
     batch: np.ndarray
     depth: np.ndarray  # Relative to `mean`
     is_outlier: np.ndarray
+    hidden_score: np.ndarray  # (sample, factor)
+    hidden_effect: np.ndarray  # On log expression in every type (factor, gene)
+    missing_share: np.ndarray  # Of each sample's RNA, from a type that is not among `cell_types`
+    missing_mean: np.ndarray  # That type's expected counts (gene,)
 
     def truth(self, group: int = 0) -> FactorNetworks:
         """Each type's correlations on the linear scale, before batches and counting noise."""
@@ -58,7 +67,11 @@ class RealisticCohort(SimulatedCohort):
         rate = np.zeros((len(weights), len(self.genes)))
         for k, weight in enumerate(weights.T):
             rate += weight[:, None] * self._type_expression(k, self.group[samples], generator)
+        if (missing := self.missing_share[samples, None]).any():
+            rate = (1 - missing) * rate + missing * self.depth[samples, None] * self.missing_mean
         rate *= self.batch_factor[self.batch[samples]]
+        if len(self.hidden_effect):
+            rate *= np.exp(self.hidden_score[samples] @ self.hidden_effect)
         for row in np.flatnonzero(self.is_outlier[samples]):
             rate[row] *= generator.lognormal(
                 -(_OUTLIER_SPREAD**2) / 2, _OUTLIER_SPREAD, len(rate.T)
@@ -112,6 +125,8 @@ def realistic_cohort(
     heavy_tails: bool = False,
     outlier_samples: int = 0,
     pure_samples: int = 0,
+    hidden_factors: int = 0,
+    missing_type: float = 0.0,
 ) -> RealisticCohort:
     """The options are those of `simulate network`, which docs/simulation.md describes.
 
@@ -133,6 +148,13 @@ def realistic_cohort(
     pure = stream(seed, "pure samples").permutation(samples)[:pure_samples]
     proportions[pure] = np.eye(types)[np.arange(len(pure)) % types]
     proportions /= proportions.sum(axis=1, keepdims=True)
+    hidden_score, hidden_effect = _draw_hidden(proportions[:, 0], hidden_factors, genes, seed)
+    missing = stream(seed, "missing type")
+    missing_mean = abundance[0] @ profiles.shares * missing.lognormal(0, _MISSING_SPREAD, genes)
+    missing_mean *= reads * (abundance[0] @ profiles.shares).sum() / missing_mean.sum()
+    odds = missing.gamma(
+        _MISSING_SHAPE, missing_type / (1 - missing_type) / _MISSING_SHAPE, samples
+    )
 
     return RealisticCohort(
         profiles.genes,
@@ -151,7 +173,25 @@ def realistic_cohort(
         batch=stream(seed, "batches").permutation(samples) % batches,
         depth=stream(seed, "depths").lognormal(0, depth_spread, samples),
         is_outlier=stream(seed, "outliers").permutation(samples) < outlier_samples,
+        hidden_score=hidden_score,
+        hidden_effect=hidden_effect,
+        missing_share=odds / (1 + odds),
+        missing_mean=missing_mean,
     )
+
+
+def _draw_hidden(
+    first_type: np.ndarray, count: int, genes: int, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Scores and effects. The first factor follows composition, and the second has two levels."""
+    generator = stream(seed, "hidden factors")
+    score = generator.standard_normal((len(first_type), count))
+    composition = (first_type - first_type.mean()) / max(first_type.std(), 1e-12)
+    score[:, :1] *= np.sqrt(1 - _CONFOUNDING**2)
+    score[:, :1] += _CONFOUNDING * composition[:, None]
+    score[:, 1:2] = np.sign(score[:, 1:2])
+    spreads = _HIDDEN_SPREAD * _HIDDEN_DECAY ** np.arange(count)
+    return score, generator.standard_normal((count, genes)) * spreads[:, None]
 
 
 def _choose_genes(profiles: TypeMeans, count: int, seed: int) -> np.ndarray:

@@ -154,6 +154,18 @@ class RealisticOptions(Options):
     pure_samples: int = Field(
         0, ge=0, description="The number of samples that hold only one cell type."
     )
+    hidden_factors: int = Field(
+        0,
+        ge=0,
+        le=100,
+        description="The number of unrecorded factors, such as RNA quality, that act on all types.",
+    )
+    missing_type: float = Field(
+        0,
+        ge=0,
+        le=0.5,
+        description="The typical share of RNA from a cell type that the truth and reference lack.",
+    )
 
 
 class SimulateNetworkCommand(DesignOptions, RealisticOptions, SimulateCohortCommand):

@@ -41,6 +41,8 @@ method = "detrem"
 [network]
 method = "calibrated"
 """.encode()
+# What real cohorts have, and an analysis is not told
+_FLAWS = {"depth_spread": 0.2, "hidden_factors": 3, "missing_type": 0.02}
 # A score's heading and format
 _PROPORTION_COLUMNS = {"ccc": ("concordance", "{:.2f}"), "rmse": ("RMSE", "{:.3f}")}
 _NETWORK_COLUMNS = {
@@ -86,7 +88,7 @@ def demo(options: DemoCommand) -> dict[str, Store]:
 def _simulate(options: DemoCommand, folder: str, compute: dict[str, Any]) -> dict[str, str]:
     """One seed and one number of genes give the cohort and the reference the same cell types."""
     shared = compute | {"gene_count": options.gene_count, "seed": options.seed}
-    cohort = {"out": folder, "sample_count": options.sample_count, "depth_spread": 0.2}
+    cohort = {"out": folder, "sample_count": options.sample_count, **_FLAWS}
     study = {"bulk": files.join(folder, COHORT), "reference": files.join(folder, _REFERENCE)}
     simulate_network(SimulateNetworkCommand.parse(shared | cohort))
     simulate_reference(SimulateReferenceCommand.parse(shared | {"out": study["reference"]}))
@@ -104,8 +106,8 @@ def _summary(proportions: pd.DataFrame, calibrated: pd.DataFrame, csnet: pd.Data
     aim = CalibratedOptions.parse({}).fdr
     caveats = (
         "Types run from the most abundant to the rarest, whose edges are the hardest to find. "
-        "CSNet does better where all genes vary alike, as in its paper. Real data also have "
-        "platform bias and batches, so expect larger errors than these."
+        "The cohort has three unrecorded factors and a cell type that the reference lacks, and "
+        "CSNet allows for neither. Real data also have platform bias, so expect larger errors."
     )
     return f"""
 RNA fractions

@@ -1,6 +1,6 @@
 """The calibrated network: each type's modules, and a pass over the pairs for what they leave."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
@@ -15,7 +15,12 @@ from detrem_dask.networks.calibrated.discoveries import (
     survey_pairs,
     survey_plan,
 )
-from detrem_dask.networks.calibrated.gene_models import ModelFit, fit_models, model_plan
+from detrem_dask.networks.calibrated.gene_models import (
+    ModelFit,
+    PairEquations,
+    fit_models,
+    model_plan,
+)
 from detrem_dask.networks.calibrated.panel import assess_samples, panel_plans
 from detrem_dask.networks.calibrated.propagation_math import estimate_each_type
 from detrem_dask.networks.factors.joining_math import ModulePairs
@@ -33,13 +38,27 @@ from detrem_dask.preparation.design import Design, Shape
 from detrem_dask.preparation.normalise import Expression
 
 
+class CorrelationSolver:
+    """A `discoveries.TileSolver`."""
+
+    def __init__(self, fit: ModelFit, rows: slice, columns: slice) -> None:
+        self._fit, self._equations = fit, PairEquations(fit, rows, columns)
+        self._rates = fit.store.read("edge_rate")
+
+    def plain_z_scores(self) -> np.ndarray:
+        return self._equations.plain_correlations(self._equations.worth**0.5)
+
+    def solve(self, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        estimate, variance = estimate_each_type(*self._equations(a, b), self._rates)
+        return self._fit.all_types(estimate), self._fit.all_types(variance, 1)
+
+
 @dataclass(frozen=True)
 class Correlations:
     """A `discoveries.PairSource`."""
 
     fit: ModelFit
     loadings: ModuleLoadings
-    precision: str
     most: ClassVar[float] = 1.0
     values: ClassVar[dict[str, str]] = {
         "correlation": "Posterior mean of the correlation; 0 where there is no edge",
@@ -54,18 +73,8 @@ class Correlations:
     def estimable(self, genes: slice) -> np.ndarray:
         return self.fit.all_types(self.fit.estimable(genes))
 
-    def estimates(
-        self, rows: slice, columns: slice
-    ) -> Iterator[tuple[slice, slice, np.ndarray, np.ndarray]]:
-        rates = self.fit.store.read("edge_rate")
-        for part in self.fit.equations(rows, columns, self.precision):
-            estimate, variance = estimate_each_type(part.gram, part.target, rates)
-            yield (
-                part.rows,
-                part.columns,
-                self.fit.all_types(estimate),
-                self.fit.all_types(variance, 1),
-            )
+    def solver(self, rows: slice, columns: slice) -> CorrelationSolver:
+        return CorrelationSolver(self.fit, rows, columns)
 
     def module_pairs(self, rows: slice, columns: slice) -> Mapping[int, ModulePairs]:
         return self.loadings.pairs(rows, columns)
@@ -95,8 +104,8 @@ class Calibrated(NetworkEstimator):
         assessed = assess_samples(job, expression, may_refit=not options.keep_proportions)
         modules = fit_modules(job, expression, assessed, self.profile)
         loadings = fit_module_loadings(job, expression, modules, assessed)
-        fit = fit_models(job, expression, assessed.samples, modules)
-        source = Correlations(fit, loadings, options.precision)
+        fit = fit_models(job, expression, assessed.samples, modules, options.precision)
+        source = Correlations(fit, loadings)
         survey = survey_pairs(job, store, expression, source, written, options)
         labels, variables = module_arrays(loadings, expression, written)
         variables |= self._by_gene(source, expression)

@@ -7,7 +7,7 @@ Pairs that a module claims are kept too, and are counted in a histogram of their
 
 import logging
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol
@@ -20,6 +20,8 @@ from detrem_dask.engine.blocks import block_count
 from detrem_dask.engine.storage import Recipe, Store, Variable
 from detrem_dask.networks.calibrated import bayes_math as bayes
 from detrem_dask.networks.calibrated import evidence_math
+from detrem_dask.networks.calibrated.dismissal_math import dismissal, select_pairs, solved_share
+from detrem_dask.networks.calibrated.propagation_math import MOST_ERROR
 from detrem_dask.networks.factors.joining_math import ModulePairs, count_claims
 from detrem_dask.networks.network_options import TileOptions
 from detrem_dask.networks.tile_writer import (
@@ -39,6 +41,16 @@ _COUNTS = (bayes.SHAPE[0] + 1, bayes.SHAPE[1])  # The last row counts the claime
 _BEST_MEASURED = 0.01  # The share of pairs that `detectable` speaks of
 
 
+class TileSolver(Protocol):
+    """Of the pairs between a tile's rows and its columns."""
+
+    def plain_z_scores(self) -> np.ndarray:
+        """(row, column), with no regard to types."""
+
+    def solve(self, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The values and variances (cell_type, pair) of some rows `a` with columns `b`."""
+
+
 class PairSource(Protocol):
     """Estimates of pairs. Cheap to send."""
 
@@ -56,10 +68,7 @@ class PairSource(Protocol):
     def estimable(self, genes: slice) -> np.ndarray:
         """(cell_type, gene)"""
 
-    def estimates(
-        self, rows: slice, columns: slice
-    ) -> Iterator[tuple[slice, slice, np.ndarray, np.ndarray]]:
-        """Some of a tile's rows and columns, and their values and variances (cell_type, pair)."""
+    def solver(self, rows: slice, columns: slice) -> TileSolver: ...
 
     def module_pairs(self, rows: slice, columns: slice) -> Mapping[int, ModulePairs]:
         """For each type whose modules have a say in a tile."""
@@ -98,18 +107,17 @@ class Survey:
 
 def survey_plan(shape: Shape, stored_types: int, values: int, options: Any, fits: int = 1) -> Tiles:
     item, samples, types = np.dtype(options.precision).itemsize, shape.samples, shape.types
-    kinds = min(evidence_math.PROTOTYPES, evidence_math.STRIP_ROWS)
-    chunk = evidence_math.PROTOTYPES**2 + 8 * evidence_math.CHUNK_PAIRS
+    kinds, entries = min(evidence_math.PROTOTYPES, shape.genes), types * (types + 1) / 2
+    shared = 3 * kinds * (kinds * entries + samples) + 8 * entries * evidence_math.CHUNK_PAIRS
     stored = stored_types, values + 1, options.precision
     return Tiles(
         "Pairs",
         disk_bytes(shape.genes, *stored, tissue_density(shape.genes)),
         genes=shape.genes,
-        # The loadings of the prototypes and of a strip are counted by gene, as small tiles need.
-        gene_bytes=samples * (16 + (4 * types + 2) * item) + 2 * fits * types * kinds * item,
+        gene_bytes=fits * 6 * samples * item + 4096,
         pair_bytes=writing_bytes(*stored),
-        fixed_bytes=types * (fits * (types + 1) / 2 * item * chunk + 12 * math.prod(bayes.SHAPE)),
-        pair_operations=2 * types * samples,
+        fixed_bytes=fits * item * shared + 16 * types * math.prod(bayes.SHAPE),
+        pair_operations=fits * 2 * samples * (1 + 8 * types * solved_share(shape.genes)),
         side=options.tile_size,
     )
 
@@ -136,44 +144,73 @@ def survey_pairs(
     }
     counts = Variable(("tile", *dims), "Pairs", "uint32", chunks={"tile": 1})
     stage.begin(labels, {"counts": counts, "total": Variable(dims, "Pairs in all tiles")})
-    stage.map_tiles(partial(_survey_tile, source))
+    stage.map_tiles(partial(_survey_tile, source, dismissal(len(expression.genes))))
     stage.run("count", _add_counts, block_count(len(stage.tiling), _TILES_IN_A_SUM))
     stage.run("prior", partial(_fit_priors, stage.total("count"), source.most), here=True)
     return Survey(source, stage.seal(), replace(plan, side=stage.size, disk=0), written)
 
 
-def _survey_tile(source: PairSource, store: Store, tile: Tile) -> None:
+def _survey_tile(source: PairSource, rule: tuple[float, int], store: Store, tile: Tile) -> None:
     (index, rows, columns), written = tile, store.plan.settings["types"]
     dtype = edge_dtype(("estimate", "error"), store.plan.settings["precision"])
-    left, right = source.estimable(rows)[written], source.estimable(columns)[written]
-    counts = np.zeros((len(written), *_COUNTS), np.uint32)
-    modules, found = source.module_pairs(rows, columns), []
-    for own_rows, own_columns, estimate, variance in source.estimates(rows, columns):
-        gene_a = np.arange(own_rows.start, own_rows.stop) + rows.start
-        gene_b = np.arange(own_columns.start, own_columns.stop) + columns.start
-        is_upper = (gene_a[:, None] < gene_b).ravel()
-        is_counted = left[:, own_rows, None] & right[:, None, own_columns]
-        shape, is_counted = is_counted.shape, is_counted.reshape(len(written), -1) & is_upper
-        if written != list(range(len(estimate))):
-            estimate, variance = estimate[written], variance[written]
-        error, claimed = np.sqrt(variance), []
-        for k, pairs in enumerate(map(modules.get, written)):
-            if pairs is not None:
-                error[k] *= np.sqrt(pairs.inflation(own_rows, own_columns)).ravel()
-                places, null_chance = pairs.claims(own_rows, own_columns, estimate[k], error[k])
-                places, null_chance = places[is_upper[places]], null_chance[is_upper[places]]
-                counts[k, -1] += count_claims(null_chance, _COUNTS[1]).astype(np.uint32)
-                is_counted[k, places] = False
-                claimed.append(places + k * len(is_upper))
-        kept = bayes.count_pairs(estimate, error, is_counted, source.most, counts)
-        kept = np.sort(np.concatenate([kept, *claimed]), kind="stable")
-        types, i, j = np.unravel_index(kept, shape)
-        values = estimate.ravel()[kept], error.ravel()[kept]
-        found.append(make_edges(dtype, types, gene_a[i], gene_b[j], *values))
-    candidates = np.concatenate(found, dtype=dtype)
-    del found
-    store.save("tile", index, candidates[np.argsort(candidates["cell_type"], kind="stable")])
+    solver, modules = source.solver(rows, columns), source.module_pairs(rows, columns)
+    width = columns.stop - columns.start
+    kept, sampled = select_pairs(solver.plain_z_scores(), rows.start, columns.start, *rule)
+    a, b = np.divmod(np.concatenate([kept, sampled]), width)
+    estimates, variances = np.empty((2, len(written), len(a)), dtype["estimate"])
+    for start in range(0, len(a), evidence_math.CHUNK_PAIRS):
+        run = slice(start, start + evidence_math.CHUNK_PAIRS)
+        estimates[:, run], variances[:, run] = (v[written] for v in solver.solve(a[run], b[run]))
+    left, right = source.estimable(rows), source.estimable(columns)
+    place_of = np.full((rows.stop - rows.start) * width, -1, np.int32)
+    place_of[kept] = np.arange(len(kept))
+    counts, found = np.zeros((len(written), *_COUNTS), np.uint32), []
+    for n, k in enumerate(written):
+        pairs, is_counted = modules.get(k), left[k, a] & right[k, b]
+        error = np.sqrt(variances[n] * (pairs.inflation(a, b) if pairs else 1))
+        # The last entry stands for any dismissed pair, of whose residuals nothing is known.
+        estimate, error = (
+            np.append(own, own.dtype.type(value))
+            for own, value in ((estimates[n], 0), (error, MOST_ERROR))
+        )
+        places = kept[:0]
+        if pairs:
+            places = pairs.sharing(rows == columns)
+            at = place_of[places]
+            chance = pairs.null_chance(*np.divmod(places, width), estimate[at], error[at])
+            places, at = places[chance < 0.5], at[chance < 0.5]
+            counts[n, -1] = count_claims(chance[chance < 0.5], _COUNTS[1])
+            is_counted[at[at >= 0]] = False
+        lone = _count(estimate, error, is_counted, len(kept), rule[1], source.most, counts[n])
+        places = np.sort(np.concatenate([places, kept[lone]]), kind="stable")
+        (i, j), at = np.divmod(places, width), place_of[places]
+        found.append(
+            make_edges(dtype, n, i + rows.start, j + columns.start, estimate[at], error[at])
+        )
+    store.save("tile", index, np.concatenate(found, dtype=dtype))
     store.write("counts", index, counts)
+
+
+def _count(
+    estimate: np.ndarray,
+    error: np.ndarray,
+    is_counted: np.ndarray,
+    kept: int,
+    weight: int,
+    most: float,
+    counts: np.ndarray,
+) -> np.ndarray:
+    """Add one type's pairs to `counts`, and return the candidates among the first `kept`.
+
+    Each later one stands for `weight` dismissed pairs, which are no edges whatever their values.
+    """
+    own, rest = slice(kept), slice(kept, len(is_counted))
+    limit = bayes.LEAST_Z * 0.99 * error[rest]
+    capped = np.clip(estimate[rest], -limit, limit)
+    bayes.count_pairs(capped[None], error[None, rest], is_counted[None, rest], most, counts[None])
+    counts[:-1] *= np.uint32(weight)
+    parts = estimate[None, own], error[None, own], is_counted[None, own]
+    return bayes.count_pairs(*parts, most, counts[None])
 
 
 def _add_counts(store: Store, index: int) -> None:
@@ -204,7 +241,9 @@ def _call_tile(survey: Survey, fdr: float, dtype: np.dtype, tile: Tile) -> list[
     claim_counts = survey.store.read("total", (slice(None), _COUNTS[0] - 1))
     for k, posterior in enumerate(survey.posteriors()):
         own = candidates[bounds[k] : bounds[k + 1]]
-        q_value, mean = posterior.look_up(own["estimate"], own["error"])
+        q_value, mean = np.ones(len(own)), np.zeros(len(own))
+        at = np.flatnonzero(np.abs(own["estimate"]) >= bayes.LEAST_Z * own["error"])
+        q_value[at], mean[at] = posterior.look_up(own["estimate"][at], own["error"][at])
         q_value[mean * own["estimate"] <= 0] = 1
         if pairs := modules.get(survey.written[k]):
             a, b = own["gene_a"] - tile.rows.start, own["gene_b"] - tile.columns.start

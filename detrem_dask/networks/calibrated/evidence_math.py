@@ -1,11 +1,10 @@
-"""The normal equations for each pair's correlation in each type, for a tile of pairs.
+"""The normal equations for each pair's correlation in each type, for a list of pairs.
 
-With standard residuals y and loadings w (see `gene_model`), E[y·y′] = Σ_k ρ_k·w_k·w′_k. This is
+With standard residuals y and loadings w (see `gene_math`), E[y·y′] = Σ_k ρ_k·w_k·w′_k. This is
 CSNet's weighted regression, with normal equations A ρ = b. The shape of w across samples is taken
 from the nearest of a few prototype genes, so A comes from a table and only b needs products.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +14,6 @@ from detrem_dask.networks.calibrated.gene_math import Samples
 from detrem_dask.numerics.jit import kernel
 
 PROTOTYPES = 256
-STRIP_ROWS = 256
 CHUNK_PAIRS = 8192  # Pairs solved at once, to stay in cache
 
 
@@ -23,20 +21,21 @@ CHUNK_PAIRS = 8192  # Pairs solved at once, to stay in cache
 class GeneFactors:
     """A block of genes, ready for pairs."""
 
-    residual: np.ndarray  # y (gene, sample)
+    weighted: np.ndarray  # y over the square root of the prototype's V (gene, sample)
     prototype: np.ndarray  # A position among the prototypes (gene,)
-    scale: np.ndarray  # Own w over the prototype's; 0 with no model (cell_type, gene)
+    scale: np.ndarray  # Own w over the prototype's; 0 with no model (gene, cell_type)
     inflation: np.ndarray  # d, where a pair's variance grows by 1 + d·d′ (gene,)
 
 
 @dataclass(frozen=True)
-class Equations:
-    """A ρ = b for some rows of a tile, scaled so that b has covariance A if ρ = 0."""
+class Prototypes:
+    """What the equations of all pairs share."""
 
-    rows: slice
-    columns: slice
-    gram: np.ndarray  # A's lower triangle, row by row (entry, pair)
-    target: np.ndarray  # b (cell_type, pair)
+    table: np.ndarray  # A's lower triangle, row by row (prototype, prototype, entry)
+    spread: np.ndarray  # √s (prototype, cell_type)
+    inverse_root: np.ndarray  # 1 / √V (prototype, sample)
+    mean_share: np.ndarray  # The mean of w² (prototype, cell_type)
+    squares: np.ndarray  # P² (cell_type, sample)
 
 
 def choose_prototypes(variance: np.ndarray, samples: Samples) -> tuple[np.ndarray, np.ndarray]:
@@ -61,77 +60,89 @@ def choose_prototypes(variance: np.ndarray, samples: Samples) -> tuple[np.ndarra
     return (centres**2 / typical).T, nearest
 
 
-def tile_equations(
-    left: GeneFactors, right: GeneFactors, samples: Samples, prototypes: np.ndarray, freedom: float
-) -> Iterator[Equations]:
-    """All pairs of two blocks; if they are one block, not those far below the diagonal.
+def tabulate(variance: np.ndarray, samples: Samples, dtype: np.dtype) -> Prototypes:
+    """From the prototypes' variances (component, prototype)."""
+    w = samples.loadings(variance, dtype)
+    rows, columns = np.tril_indices(len(w))
+    table = np.empty((w.shape[1], w.shape[1], len(rows)), dtype)
+    for entry, (k, m) in enumerate(zip(rows, columns, strict=True)):
+        both = w[k] * w[m]
+        table[:, :, entry] = both @ both.T
+    total, squares = variance.T @ samples.variance_design, samples.proportions.T**2
+    parts = (
+        np.sqrt(variance[:-1].T),
+        np.divide(1, np.sqrt(total), out=total, where=total > 0),
+        samples.mean_shares(variance).T,
+        np.where(squares > 1e-12, squares, 0),  # Less would be subnormal, which is very slow.
+    )
+    return Prototypes(table, *(np.ascontiguousarray(part, dtype) for part in parts))
 
-    `freedom` is the share of the samples' degrees of freedom that the mean model leaves.
+
+def pair_equations(
+    left: GeneFactors,
+    right: GeneFactors,
+    a: np.ndarray,
+    b: np.ndarray,
+    prototypes: Prototypes,
+    freedom: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    """A (entry, pair) and b (cell_type, pair) for the genes `a` of `left` and `b` of `right`.
+
+    They are scaled so that b has covariance A if ρ = 0. `freedom` is the share of the samples'
+    degrees of freedom that the mean model leaves.
     """
-    dtype = left.residual.dtype
-    sides = [np.unique(side.prototype, return_inverse=True) for side in (left, right)]
-    (_, left_kind), (_, right_kind) = sides
-    left_w, right_w = (samples.loadings(prototypes[:, used], dtype) for used, _ in sides)
-    types = len(left_w)
-    table = np.empty((types * (types + 1) // 2, left_w.shape[1], right_w.shape[1]), dtype)
-    for entry, k, m in zip(table, *np.tril_indices(types), strict=True):
-        np.matmul(left_w[k] * left_w[m], (right_w[k] * right_w[m]).T, out=entry)
-    weighted = right_w.take(right_kind, axis=1)
-    del right_w
-    weighted *= right.residual
-    buffer = np.empty((types, min(STRIP_ROWS, len(left_kind)), len(right_kind)), dtype)
-    for start in range(0, len(left_kind), STRIP_ROWS):
-        strip = slice(start, start + STRIP_ROWS)
-        columns = slice(start if left is right else 0, len(right_kind))
-        products = buffer[:, : len(left_kind) - start, columns]
-        for cell_type, product in enumerate(products):
-            own = left_w[cell_type, left_kind[strip]] * left.residual[strip]
-            np.matmul(own, weighted[cell_type, columns].T, out=product)
-        _, height, width = products.shape
-        column_scale = np.ascontiguousarray(right.scale[:, columns])
-        step = max(1, CHUNK_PAIRS // width)
-        for first in range(0, height, step):
-            rows = slice(start + first, start + min(first + step, height))
-            weight = freedom / (1 + np.outer(left.inflation[rows], right.inflation[columns]))
-            target = products[:, first : first + step].copy()
-            gram = np.empty((len(table), *weight.shape), dtype)
-            _fill_equations(
-                table,
-                left_kind[rows],
-                right_kind[columns].astype(np.uint32),
-                np.ascontiguousarray(left.scale[:, rows]),
-                column_scale,
-                weight.astype(dtype),
-                gram,
-                target,
-            )
-            yield Equations(rows, columns, gram.reshape(len(gram), -1), target.reshape(types, -1))
+    dtype = left.weighted.dtype
+    gram = np.empty((prototypes.table.shape[2], len(a)), dtype)
+    target = np.empty((len(prototypes.squares), len(a)), dtype)
+    weight = (freedom / (1 + left.inflation[a] * right.inflation[b])).astype(dtype)
+    _sum_products(left.weighted, right.weighted, a, b, prototypes.squares, target)
+    kinds, scales = (left.prototype[a], right.prototype[b]), left.scale[a] * right.scale[b]
+    _fill_equations(prototypes.table, prototypes.spread, kinds, scales, weight, gram, target)
+    return gram, target
+
+
+@kernel
+def _sum_products(
+    left: np.ndarray,
+    right: np.ndarray,
+    a: np.ndarray,
+    b: np.ndarray,
+    squares: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Σ_i P[i,k]² · left[a,i] · right[b,i], for four types in each pass over the samples."""
+    types, count = squares.shape
+    for p in range(len(a)):
+        x, y = left[a[p]], right[b[p]]
+        for k in range(0, types, 4):
+            k1, k2, k3 = min(k + 1, types - 1), min(k + 2, types - 1), min(k + 3, types - 1)
+            h0, h1, h2, h3 = squares[k], squares[k1], squares[k2], squares[k3]
+            s0 = s1 = s2 = s3 = left.dtype.type(0)
+            for i in range(count):
+                product = x[i] * y[i]
+                s0 += product * h0[i]
+                s1 += product * h1[i]
+                s2 += product * h2[i]
+                s3 += product * h3[i]
+            out[k, p], out[k1, p], out[k2, p], out[k3, p] = s0, s1, s2, s3
 
 
 @kernel
 def _fill_equations(
     table: np.ndarray,
-    row_kind: np.ndarray,
-    column_kind: np.ndarray,
-    row_scale: np.ndarray,
-    column_scale: np.ndarray,
+    spread: np.ndarray,
+    kinds: tuple[np.ndarray, np.ndarray],
+    scales: np.ndarray,
     weight: np.ndarray,
     gram: np.ndarray,
     target: np.ndarray,
 ) -> None:
     """Look up A, and bring A and b from the prototypes' scale to the genes' own."""
-    types, rows, columns = target.shape
-    for i in range(rows):
-        pair_weight = weight[i]
-        for k in range(types):
-            b, own = target[k, i], column_scale[k]
-            for j in range(columns):
-                b[j] *= row_scale[k, i] * own[j] * pair_weight[j]
+    for p in range(len(weight)):
+        first, second, entry = kinds[0][p], kinds[1][p], 0
+        for k in range(len(target)):
+            own = scales[p, k] * weight[p]
+            target[k, p] *= own * spread[first, k] * spread[second, k]
             for m in range(k + 1):
-                entry = k * (k + 1) // 2 + m
-                a, known, other = gram[entry, i], table[entry, row_kind[i]], column_scale[m]
-                scale = row_scale[k, i] * row_scale[m, i]
-                for j in range(columns):
-                    a[j] = known[column_kind[j]]
-                for j in range(columns):
-                    a[j] *= scale * own[j] * other[j] * pair_weight[j]
+                gram[entry, p] = table[first, second, entry] * own * scales[p, m]
+                entry += 1

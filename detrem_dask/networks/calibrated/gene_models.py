@@ -1,6 +1,5 @@
 """What the calibrated estimator fits before pairs: gene models, prototypes and edge rates."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,6 +14,7 @@ from detrem_dask.networks.calibrated.gene_math import (
     fit_gene_models,
     standard_residuals,
 )
+from detrem_dask.networks.calibrated.packing import load_record, save_record
 from detrem_dask.networks.calibrated.panel import read_samples
 from detrem_dask.networks.calibrated.propagation_math import fit_edge_rates
 from detrem_dask.networks.calibrated.refit_math import refit_factors
@@ -27,6 +27,7 @@ from detrem_dask.preparation.normalise import Expression
 
 Genes = slice | np.ndarray
 _ALL = slice(None)
+_CHUNK = 256  # Genes
 _RATE_PAIRS = 128  # The edge rates come from this many genes against as many others
 
 
@@ -77,42 +78,49 @@ class ModelFit:
         values = values.astype(float, copy=False)
         return values if len(columns) == values.shape[1] else values.take(columns, axis=1)
 
-    def residuals(self, genes: Genes, dtype: str) -> np.ndarray:
+    def residuals(self, genes: Genes) -> np.ndarray:
         """y (gene, sample)."""
-        values, samples, models = self.values(genes), self.samples(), self.models(genes)
-        residuals = np.empty(values.shape, dtype)
-        for batch in gene_batches(values):
-            residuals[batch] = bounded(standard_residuals(values[batch], samples, models[batch]))
-        return residuals
+        return self.store.read("residual", genes)
 
-    def factors(self, genes: Genes, dtype: str) -> evidence_math.GeneFactors:
-        prototype = self.store.read("prototype", genes).astype(np.intp)
-        own = self.store.read("share", (_ALL, genes))
-        shared = self.samples().mean_shares(self.prototypes)[:, prototype]
-        scale = np.sqrt(np.divide(own, shared, out=np.zeros_like(own), where=shared > 0))
-        inflation = self.store.read("inflation", genes).astype(dtype)
-        return evidence_math.GeneFactors(
-            self.residuals(genes, dtype), prototype, scale.astype(dtype), inflation
-        )
 
-    @property
-    def prototypes(self) -> np.ndarray:
-        return self.store.load("prototypes", 0)
+class PairEquations:
+    """The normal equations of any pairs between two blocks of a fit's genes."""
 
-    def equations(
-        self, rows: Genes, columns: Genes, dtype: str
-    ) -> Iterator[evidence_math.Equations]:
-        left = self.factors(rows, dtype)
+    def __init__(self, fit: ModelFit, rows: Genes, columns: Genes) -> None:
+        self._fit, self._freedom = fit, fit.store.plan.layout["freedom"]
+        self._prototypes = load_record(fit.store, "prototypes", evidence_math.Prototypes)
+        self._left_y, self._left = self._factors(rows)
         is_diagonal = isinstance(rows, slice) and rows == columns
-        right = left if is_diagonal else self.factors(columns, dtype)
-        freedom = self.store.plan.layout["freedom"]
-        return evidence_math.tile_equations(left, right, self.samples(), self.prototypes, freedom)
+        self._right_y, self._right = (
+            (self._left_y, self._left) if is_diagonal else self._factors(columns)
+        )
+        self.worth = self._freedom * self._left_y.shape[1]  # In independent samples
+
+    def __call__(self, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        sides = self._left, self._right
+        return evidence_math.pair_equations(*sides, a, b, self._prototypes, self._freedom)
+
+    def plain_correlations(self, times: float) -> np.ndarray:
+        """Those of the residuals (row, column), multiplied by `times`."""
+        return (self._left_y * float(times / self._left_y.shape[1])) @ self._right_y.T
+
+    def _factors(self, genes: Genes) -> tuple[np.ndarray, evidence_math.GeneFactors]:
+        store, y = self._fit.store, self._fit.residuals(genes)
+        prototype = store.read("prototype", genes).astype(np.intp)
+        own, shared = store.read("share", (_ALL, genes)).T, self._prototypes.mean_share[prototype]
+        scale = np.sqrt(np.divide(own, shared, out=np.zeros_like(shared), where=shared > 0))
+        weighted = self._prototypes.inverse_root[prototype]
+        weighted *= y
+        inflation = store.read("inflation", genes).astype(y.dtype)
+        return y, evidence_math.GeneFactors(weighted, prototype, scale, inflation)
 
 
 def model_plan(shape: Shape) -> Blocks:
-    gene_bytes, types = 5 * 8 * shape.samples, shape.types + 1
-    fixed = 16 * shape.samples * types**2 + min(2 * _RATE_PAIRS, shape.genes) * gene_bytes / 2
-    return gene_blocks("Gene models", shape.genes, gene_bytes, 4 * 8 * types, fixed_bytes=fixed)
+    samples, types = shape.samples, shape.types + 1
+    kinds = min(evidence_math.PROTOTYPES, shape.genes)
+    fixed = 16 * samples * types**2 + 8 * kinds * (samples * (types + 4) + kinds * types**2)
+    disk = 4 * 8 * types + 4 * samples
+    return gene_blocks("Gene models", shape.genes, 5 * 8 * samples, disk, fixed_bytes=fixed)
 
 
 def fit_models(
@@ -120,6 +128,7 @@ def fit_models(
     expression: Expression,
     assessed: Samples,
     modules: ModuleFit,
+    precision: str,
     keep: np.ndarray | None = None,
 ) -> ModelFit:
     """Fit what `modules` leave of the design's samples, or those where `keep` is true."""
@@ -136,7 +145,9 @@ def fit_models(
         "expression": modules.store.fingerprint,
         "design": of_values(columns, present, proportions, error, weight, donors),
     }
-    stage = Stage(job, Recipe("models", {}, inputs), model_plan(expression.shape))
+    stage = Stage(
+        job, Recipe("models", {"precision": precision}, inputs), model_plan(expression.shape)
+    )
     (samples, types), fit = proportions.shape, ModelFit(modules.expression, stage.store)
     by_gene = partial(Variable, compressed=False)
     stage.begin(
@@ -153,6 +164,7 @@ def fit_models(
             "mean_variance": by_gene(("cell_type", "gene"), "Its squared standard error"),
             "variance": by_gene(("component", "gene"), "In each type, then in none"),
             "uncertainty": by_gene(("cell_type", "gene"), "Variance of log variance"),
+            "residual": by_gene(("gene", "sample"), "Standardised", precision, {"gene": _CHUNK}),
             "share": by_gene(("cell_type", "gene"), "The type's mean share of the variance"),
             "inflation": by_gene(("gene",), "A pair's variance grows by 1 + d·d′"),
             "prototype": Variable(("gene",), "A position among the prototypes", is_whole=True),
@@ -173,24 +185,30 @@ def _fit_block(fit: ModelFit, genes: slice) -> dict[str, np.ndarray]:
     values, samples = fit.values(genes), fit.samples()
     models = fit_gene_models(values, samples)
     donors = fit.store.read("donor")
-    repeats = repeat_factors(bounded(standard_residuals(values, samples, models)), donors)
+    residuals = np.empty(values.shape, fit.store.grid("residual").dtype)
+    for batch in gene_batches(values):
+        residuals[batch] = bounded(standard_residuals(values[batch], samples, models[batch]))
+    repeats = repeat_factors(residuals, donors)
     return vars(models) | {
         "mean_variance": models.mean_variance * mean_inflation(repeats, donors),
+        "residual": residuals,
         "share": samples.mean_shares(models.variance),
         "inflation": np.hypot(repeats, refit_factors(samples, models)),
     }
 
 
-def _choose_prototypes(expression: Store, store: Store, index: int) -> None:
+def _choose_prototypes(expression: Store, store: Store, _: int) -> None:
     samples = ModelFit(expression, store).samples()
     prototypes, nearest = evidence_math.choose_prototypes(store.read("variance"), samples)
-    store.save("prototypes", index, prototypes)
+    dtype = store.grid("residual").dtype
+    save_record(store, "prototypes", evidence_math.tabulate(prototypes, samples, dtype))
     store.write("prototype", ..., nearest)
 
 
 def _fit_edge_rates(expression: Store, store: Store, _: int) -> None:
     count = store.shape("prototype")[0]
     genes = np.linspace(0, count - 1, min(2 * _RATE_PAIRS, count)).round().astype(np.intp)
-    parts = list(ModelFit(expression, store).equations(genes[::2], genes[1::2], "float64"))
-    gram, target = np.hstack([e.gram for e in parts]), np.hstack([e.target for e in parts])
-    store.write("edge_rate", ..., fit_edge_rates(gram, target))
+    rows, columns = genes[::2], genes[1::2]
+    a, b = np.divmod(np.arange(len(rows) * len(columns)), len(columns))
+    gram, target = PairEquations(ModelFit(expression, store), rows, columns)(a, b)
+    store.write("edge_rate", ..., fit_edge_rates(gram.astype(float), target.astype(float)))

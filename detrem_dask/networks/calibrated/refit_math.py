@@ -102,7 +102,7 @@ def refit_factors(samples: Samples, models: GeneModels) -> np.ndarray:
     A refit absorbs some of each gene's own noise, which leaves a type's markers negatively
     correlated. It matters for a type with few markers.
     """
-    if samples.error is None:
+    if samples.error is None or not samples.was_refitted:
         return np.zeros(models.mean.shape[1])
     total = models.variance.T @ samples.variance_design
     # The types' errors offset each other in a gene that they all express.

@@ -22,6 +22,7 @@ from detrem_dask.networks.calibrated.panel import assess_samples, panel_plans
 from detrem_dask.networks.compare import contrast
 from detrem_dask.networks.compare.compare_options import CompareCommand, ContrastOptions
 from detrem_dask.networks.compare.permutations import find_gene_set, permutation_plan, set_variables
+from detrem_dask.networks.factors.module_results import fit_module_loadings, loading_plan
 from detrem_dask.networks.factors.module_stages import fit_modules, module_plans
 from detrem_dask.networks.network_options import TileOptions
 from detrem_dask.preparation.cohort_options import GeneOptions
@@ -72,7 +73,8 @@ class _Comparison(Calibrated):
     def plans(self, shape: Shape) -> list[StagePlan]:
         values = len(contrast.Differences.values)
         pairs = survey_plan(shape, len(self.written), values, self.options, fits=2)
-        return [*panel_plans(shape), *module_plans(shape), *[model_plan(shape)] * 2, pairs]
+        modules = [*module_plans(shape), loading_plan(shape)]
+        return [*panel_plans(shape), *modules, *[model_plan(shape)] * 2, pairs]
 
     def fit(self, store: Store, expression: Expression) -> None:
         job, options, written, selection = (
@@ -86,10 +88,11 @@ class _Comparison(Calibrated):
         assessed = assess_samples(job, expression, may_refit=not options.keep_proportions)
         modules = fit_modules(job, expression, assessed, self.profile, in_second)
         first, second = (
-            fit_models(job, expression, assessed.samples, modules, side)
+            fit_models(job, expression, assessed.samples, modules, options.precision, side)
             for side in (~in_second, in_second)
         )
-        source = contrast.Differences(first, second, options.precision)
+        loadings = fit_module_loadings(job, expression, modules, assessed)
+        source = contrast.Differences(first, second, loadings)
         variables = {}
         if gene_set is not None:
             variables = set_variables(

@@ -1,7 +1,7 @@
 """Two groups of a sample sheet, and their differences in pairs, proportions and type means."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
@@ -10,10 +10,12 @@ import numpy as np
 
 from detrem_dask.engine.storage import Variable, of_values
 from detrem_dask.errors import InputError, some
-from detrem_dask.networks.calibrated.gene_models import ModelFit
+from detrem_dask.networks.calibrated.gene_models import ModelFit, PairEquations
+from detrem_dask.networks.calibrated.propagation_math import MOST_ERROR
 from detrem_dask.networks.compare.compare_options import CompareCommand
 from detrem_dask.networks.compare.difference_math import estimate_differences
-from detrem_dask.networks.factors.joining_math import ModulePairs
+from detrem_dask.networks.factors.joining_math import ModulePairs, owned_by_others
+from detrem_dask.networks.factors.module_results import ModuleLoadings
 from detrem_dask.options import suggest
 from detrem_dask.preparation.composition_math import composition_tests
 from detrem_dask.preparation.covariate_math import explained_shares
@@ -66,7 +68,7 @@ class Differences:
 
     first: ModelFit
     second: ModelFit
-    precision: str
+    loadings: ModuleLoadings
     most: ClassVar[float] = 2.0
     values: ClassVar[dict[str, str]] = {
         "difference": "Posterior mean of the second group's correlation minus the first's, or 0",
@@ -78,29 +80,44 @@ class Differences:
         return of_values(self.first.store.fingerprint, self.second.store.fingerprint)
 
     def estimable(self, genes: slice) -> np.ndarray:
-        return self.first.all_types(self.first.estimable(genes) & self.second.estimable(genes))
+        is_expressed = ~self.loadings.fit.store.read("is_silent", genes).T
+        in_both = self.first.estimable(genes) & self.second.estimable(genes)
+        return self.first.all_types(in_both & is_expressed)
 
-    def estimates(
-        self, rows: slice, columns: slice
-    ) -> Iterator[tuple[slice, slice, np.ndarray, np.ndarray]]:
-        fits, whole = (self.first, self.second), self.first.all_types
-        rates = np.mean([fit.store.read("edge_rate") for fit in fits], axis=0)
-        left, right = (
-            np.sum([fit.models(genes).uncertainty for fit in fits], axis=0) / 4
-            for genes in (rows, columns)
-        )
-        for a, b in zip(*(f.equations(rows, columns, self.precision) for f in fits), strict=True):
-            scale_variance = left[:, a.rows, None] + right[:, None, a.columns]
-            estimate, variance = estimate_differences(
-                (a.gram, a.target), (b.gram, b.target), rates, scale_variance.reshape(len(left), -1)
-            )
-            yield a.rows, a.columns, whole(estimate), whole(variance, 1)
+    def solver(self, rows: slice, columns: slice) -> "DifferenceSolver":
+        return DifferenceSolver(self, rows, columns)
 
     def module_pairs(self, rows: slice, columns: slice) -> Mapping[int, ModulePairs]:
         return {}
 
     def errors(self, edges: np.ndarray) -> tuple[np.ndarray, ...]:
         return (edges["error"],)
+
+
+class DifferenceSolver:
+    """A `discoveries.TileSolver`."""
+
+    def __init__(self, source: Differences, rows: slice, columns: slice) -> None:
+        fits, self._whole = (source.first, source.second), source.first.all_types
+        self._first, self._second = (PairEquations(fit, rows, columns) for fit in fits)
+        self._rates = np.mean([fit.store.read("edge_rate") for fit in fits], axis=0)
+        self._left, self._right = (
+            np.sum([fit.models(genes).uncertainty for fit in fits], axis=0) / 4
+            for genes in (rows, columns)
+        )
+        self._modules = list(source.loadings.pairs(rows, columns).values())
+
+    def plain_z_scores(self) -> np.ndarray:
+        scale = (1 / self._first.worth + 1 / self._second.worth) ** -0.5
+        return self._second.plain_correlations(scale) - self._first.plain_correlations(scale)
+
+    def solve(self, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        scale_variance = self._left[:, a] + self._right[:, b]
+        equations = self._first(a, b), self._second(a, b)
+        estimate, variance = estimate_differences(*equations, self._rates, scale_variance)
+        if self._modules:  # A difference within one type's module is no other type's.
+            variance[owned_by_others(self._modules, a, b)] = MOST_ERROR**2
+        return self._whole(estimate), self._whole(variance, 1)
 
 
 def as_trait(selection: Selection, names: Sequence[str], donors: np.ndarray) -> Trait:

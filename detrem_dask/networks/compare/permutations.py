@@ -80,7 +80,7 @@ def _sum_block(source: Differences, store: Store, genes: np.ndarray, block: slic
     # Each sample keeps the residuals and loadings of its own group's fit.
     order = np.concatenate([fit.store.read("column") for fit in fits])
     labels = store.read("in_second").T[order].astype(np.float32)
-    y = np.hstack([fit.residuals(genes, "float32") for fit in fits])
+    y = np.hstack([fit.residuals(genes) for fit in fits], dtype=np.float32)
     loadings = [fit.samples().loadings(fit.models(genes).variance, y.dtype) for fit in fits]
     w = np.concatenate(loadings, axis=2)
     estimable = fits[0].estimable(genes) & fits[1].estimable(genes)

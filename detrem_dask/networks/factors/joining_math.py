@@ -6,6 +6,7 @@ discovery rate, so their union has it too.
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -51,23 +52,20 @@ class ModulePairs:
     def __init__(self, left: TypeLoadings, right: TypeLoadings, worth: float) -> None:
         self.left, self.right, self._worth = left, right, worth
 
-    def inflation(self, rows: slice, columns: slice) -> np.ndarray:
-        """The factor on the variance of a residual correlation, as (row, column)."""
-        return 1 + np.outer(self.left.leverage[rows], self.right.leverage[columns])
+    def inflation(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        """The factor on the variance of the residual correlations of genes `a` and `b`."""
+        return 1 + self.left.leverage[a] * self.right.leverage[b]
 
-    def claims(
-        self, rows: slice, columns: slice, estimate: np.ndarray, error: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The claimed pairs' flat places in (row, column), and their chances of being no edge."""
+    def sharing(self, is_diagonal: bool) -> np.ndarray:
+        """The flat places of the pairs that are likely in one module, above any diagonal."""
         left, right = self.left, self.right
-        places = _sharing(
-            left.bits[rows], left.linked_bits[rows], right.bits[columns], right.linked_bits[columns]
-        )
-        i, j = np.divmod(places, columns.stop - columns.start)
-        null_chance = self._judge(
-            i + rows.start, j + columns.start, estimate[places], error[places]
-        )[2]
-        return places[null_chance < 0.5], null_chance[null_chance < 0.5]
+        return _sharing(left.bits, left.linked_bits, right.bits, right.linked_bits, is_diagonal)
+
+    def null_chance(
+        self, a: np.ndarray, b: np.ndarray, estimate: np.ndarray, error: np.ndarray
+    ) -> np.ndarray:
+        """That each pair is no edge of a module, given the `estimate` of its residuals."""
+        return self._judge(a, b, estimate, error)[2]
 
     def join(
         self,
@@ -116,6 +114,12 @@ class ModulePairs:
         return implied, correlation, null_chance, np.maximum(doubt, _RIDING * (1 - together))
 
 
+def owned_by_others(types: Sequence[ModulePairs], a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Whether a pair shares a module in some type, but none in this one: (cell_type, pair)."""
+    is_shared = np.array([own.left.bits[a] & own.right.bits[b] != 0 for own in types])
+    return is_shared.any(axis=0) & ~is_shared
+
+
 def count_claims(null_chance: np.ndarray, bins: int) -> np.ndarray:
     """A histogram over [0, ½)."""
     return np.bincount((null_chance * (2 * bins)).astype(np.intp), minlength=bins)[:bins]
@@ -131,12 +135,16 @@ def _claim_q_values(null_chance: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 @kernel
 def _sharing(
-    row_bits: np.ndarray, row_linked: np.ndarray, bits: np.ndarray, linked: np.ndarray
+    row_bits: np.ndarray,
+    row_linked: np.ndarray,
+    bits: np.ndarray,
+    linked: np.ndarray,
+    is_diagonal: bool,
 ) -> np.ndarray:
     members = np.flatnonzero(linked)
-    places, count = np.empty(np.count_nonzero(row_linked) * len(members) + 1, np.intp), 0
+    places, count = np.empty(np.count_nonzero(row_linked) * len(members) + 1, np.int32), 0
     for i in np.flatnonzero(row_linked):
-        for j in members:
+        for j in members[np.searchsorted(members, i + 1) :] if is_diagonal else members:
             places[count] = i * len(bits) + j
             count += ((row_bits[i] & linked[j]) | (row_linked[i] & bits[j])) != 0
     return places[:count]

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, fields
 from functools import partial
-from typing import Any, TypeVar
 
 import numpy as np
 
 from detrem_dask.engine import Blocks, Job, Stage, StagePlan, gene_blocks
 from detrem_dask.engine.storage import Recipe, Store, Variable, of_values
 from detrem_dask.networks.calibrated.gene_math import Samples, can_be_modelled
+from detrem_dask.networks.calibrated.packing import load_record, save_record
 from detrem_dask.networks.calibrated.panel import Assessment, panel_size
 from detrem_dask.networks.factors.effect_math import (
     GeneEffects,
@@ -23,7 +23,6 @@ from detrem_dask.numerics.residuals import gene_batches
 from detrem_dask.preparation.design import Shape
 from detrem_dask.preparation.normalise import Expression
 
-Record = TypeVar("Record")
 _GENES_IN_A_CHUNK = 256
 
 
@@ -46,20 +45,6 @@ class ModuleFit:
         """The degrees of freedom that the modules took from a typical gene."""
         taken = self.store.read("freedom")
         return float(taken.sum() / max(np.count_nonzero(taken), 1))
-
-
-def save_record(store: Store, step: str, record: Any) -> None:
-    """Keep a dataclass of arrays, whose shapes the plan cannot know, as a step's one result."""
-    parts = {name: np.asarray(value) for name, value in vars(record).items()}
-    packed = np.zeros(1, [(name, part.dtype, part.shape) for name, part in parts.items()])
-    for name, part in parts.items():
-        packed[name][0] = part
-    store.save(step, 0, packed)
-
-
-def load_record(store: Store, step: str, kind: type[Record]) -> Record:
-    packed = store.load(step, 0)
-    return kind(**{name: packed[name][0].copy() for name in packed.dtype.names or ()})
 
 
 def module_plans(shape: Shape) -> list[StagePlan]:

@@ -39,20 +39,24 @@ def equations(generator, truth, samples=300):
     return np.ascontiguousarray(gram), np.ascontiguousarray(np.einsum("psk,ps->kp", w, y))
 
 
-def test_tile_equations_are_the_weighted_regression(generator):
+def test_pair_equations_are_the_weighted_regression(generator):
     samples = Samples(generator.dirichlet([4, 2, 1], 80), np.ones(80))
     variance, y = generator.uniform(0.2, 2, (4, 9)), generator.normal(size=(9, 80))
+    prototypes = evidence_math.tabulate(variance, samples, y.dtype)
     left, right = (
-        evidence_math.GeneFactors(y[own], own, np.ones((3, len(own))), np.zeros(len(own)))
+        evidence_math.GeneFactors(
+            y[own] * prototypes.inverse_root[own], own, np.ones((len(own), 3)), np.zeros(len(own))
+        )
         for own in (np.arange(4), np.arange(4, 9))
     )
-    (found,) = evidence_math.tile_equations(left, right, samples, variance, freedom=1.0)
+    a, b = np.divmod(np.arange(20), 5)
+    gram, target = evidence_math.pair_equations(left, right, a, b, prototypes, freedom=1.0)
     parts = variance[:3, :, None] * samples.proportions.T[:, None] ** 2
     w = np.sqrt(parts / (parts.sum(axis=0) + variance[3, :, None]))
     design = np.einsum("kas,kbs->absk", w[:, :4], w[:, 4:]).reshape(20, 80, 3)
     products = (y[:4, None] * y[4:]).reshape(20, 80)
-    np.testing.assert_allclose(square(found.gram), design.transpose(0, 2, 1) @ design)
-    np.testing.assert_allclose(found.target, np.einsum("psk,ps->kp", design, products))
+    np.testing.assert_allclose(square(gram), design.transpose(0, 2, 1) @ design)
+    np.testing.assert_allclose(target, np.einsum("psk,ps->kp", design, products))
 
 
 def test_a_type_is_solved_under_the_other_types_priors_only(generator):
