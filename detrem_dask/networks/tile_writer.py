@@ -11,10 +11,11 @@ from detrem_dask.data.genes import gene_labels, gene_variables
 from detrem_dask.data.network import PAIR, STEP, edge_dtype
 from detrem_dask.engine import Stage, Tile
 from detrem_dask.engine.storage import Labels, Store, Variable
-from detrem_dask.engine.storage.chunks import encode
+from detrem_dask.engine.storage.chunks import SPARSE_LEVEL, ZSTD_LEVEL, encode
 from detrem_dask.labels import Genes
 
 NAME = "network.zarr"
+_SPARSE = 0.02  # Of a chunk's entries
 Tally = Callable[[np.ndarray], dict[str, Any]]
 
 
@@ -89,7 +90,7 @@ def _write_tile(
     row, column, types = rows.start // size, columns.start // size, store.shape("cell_type")[0]
     bounds = np.searchsorted(edges["cell_type"], np.arange(types + 1))
     for name in names:
-        block = _ChunkBuffer(size, precision, 0 if name == names[0] else np.nan)
+        block = _ChunkBuffer(size, precision, is_nan=name != names[0])
         for k in range(types):
             own = edges[bounds[k] : bounds[k + 1]]
             i, j, values = own["gene_a"] - rows.start, own["gene_b"] - columns.start, own[name]
@@ -104,10 +105,12 @@ def _write_tile(
 
 
 class _ChunkBuffer:
-    """One chunk's buffer, which holds `elsewhere` between uses."""
+    """One chunk's buffer, which holds 0 or NaN between uses."""
 
-    def __init__(self, size: int, precision: str, elsewhere: float) -> None:
-        self._values, self._elsewhere = np.full((size, size), elsewhere, precision), elsewhere
+    def __init__(self, size: int, precision: str, is_nan: bool) -> None:
+        self._values = np.empty((size, size), precision)
+        self._values.view(np.uint8).fill(255 if is_nan else 0)  # All ones is a NaN.
+        self._elsewhere = self._values[0, 0]
 
     @cached_property
     def _empty(self) -> bytes:
@@ -118,6 +121,7 @@ class _ChunkBuffer:
             return self._empty
         places, flat = i.astype(np.intp) * len(self._values) + j, self._values.reshape(-1)
         flat[places] = values
-        content = encode(self._values)
+        is_sparse = len(values) < _SPARSE * flat.size
+        content = encode(self._values, level=SPARSE_LEVEL if is_sparse else ZSTD_LEVEL)
         flat[places] = self._elsewhere
         return content

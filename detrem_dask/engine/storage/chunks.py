@@ -19,6 +19,7 @@ from detrem_dask.errors import DamagedStoreError
 
 REPAIR = "Run the command that made it again to repair it."
 ZSTD_LEVEL = 1
+SPARSE_LEVEL = -5  # For a chunk that is mostly one byte: as small, and twice as fast
 _INTACT = 0x48674BC7  # The CRC32C of any content followed by its own CRC32C
 
 Axis = slice | np.ndarray
@@ -28,12 +29,12 @@ def checksum(content: bytes | memoryview) -> str:
     return xxhash.xxh3_64_hexdigest(content)
 
 
-def encode(block: np.ndarray, compressed: bool = True) -> bytes:
+def encode(block: np.ndarray, compressed: bool = True, level: int = ZSTD_LEVEL) -> bytes:
     if block.dtype == object:
         content = VLenUTF8().encode(block.ravel())
     else:
         content = np.ascontiguousarray(block, block.dtype.newbyteorder("<")).ravel().view(np.uint8)
-    content = Zstd(ZSTD_LEVEL).encode(content) if compressed else bytes(content)
+    content = Zstd(level).encode(content) if compressed else bytes(content)
     return content + google_crc32c.value(content).to_bytes(4, "little")
 
 

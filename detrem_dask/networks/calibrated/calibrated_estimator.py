@@ -109,7 +109,11 @@ class Calibrated(NetworkEstimator):
         survey = survey_pairs(job, store, expression, source, written, options)
         labels, variables = module_arrays(loadings, expression, written)
         variables |= self._by_gene(source, expression)
-        variables |= survey.detectable(options.fdr, "correlation")
+        variables |= survey.detectable(
+            options.fdr,
+            "correlation",
+            lambda quantile: fit.all_types(loadings.detectable(quantile), np.inf)[written],
+        )
         donors = assessed.samples.donor_numbers
         variables["donor"] = Variable(("sample",), "Named, or alike", "int64", values=donors)
         done = {"refitted": assessed.is_refitted, "donors": len(set(donors.tolist()))}

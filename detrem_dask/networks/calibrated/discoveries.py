@@ -7,7 +7,7 @@ Pairs that a module claims are kept too, and are counted in a histogram of their
 
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol
@@ -89,7 +89,10 @@ class Survey:
     def posteriors(self) -> list[bayes.EdgePosterior]:
         return [bayes.EdgePosterior(*tables) for tables in self.store.load("prior", 0)]
 
-    def detectable(self, fdr: float, what: str) -> dict[str, Variable]:
+    def detectable(
+        self, fdr: float, what: str, in_modules: Callable[[float], np.ndarray] | None = None
+    ) -> dict[str, Variable]:
+        """`in_modules` gives the same for a module's pairs, at a quantile of the errors."""
         by_type = list(zip(self.store.read("total")[:, :-1], self.posteriors(), strict=True))
         shares = {
             f"detectable_{what}": (_BEST_MEASURED, "the best-measured 1% of pairs"),
@@ -99,7 +102,10 @@ class Survey:
             name: Variable(
                 ("cell_type",),
                 f"Least {what} that is found 4 times in 5, for {pairs}",
-                values=[bayes.detectable(*own, fdr, share) for own in by_type],
+                values=np.minimum(
+                    [bayes.detectable(*own, fdr, share) for own in by_type],
+                    in_modules(share) if in_modules else np.inf,
+                ),
             )
             for name, (share, pairs) in shares.items()
         }

@@ -13,7 +13,7 @@ import numpy as np
 from detrem_dask.networks.factors.loading_math import Catalogue, Loadings
 from detrem_dask.numerics.jit import kernel
 
-LEAST_EDGE = 0.15  # A weaker correlation is no edge
+LEAST_EDGE = 0.17  # A weaker correlation is no edge: just under the least in `bayes_math`
 _LEFT_VARIANCE = 0.15**2  # The prior variance of what the modules leave of a pair's correlation
 # One wrong gene brings a whole module's worth of false edges, so a doubtful gene may not ride far
 # on the sure ones: a q-value is at least this share of the chance that a gene is not a member.

@@ -27,8 +27,8 @@ _ROUNDS = 6
 _ENOUGH_NEW = 0.1  # A round that adds less than this share to the modules is the last
 _CLIQUE = 6  # A module's strongest genes, which must correlate with one another
 # A module that is this nearly a change in the types' means is an error in the proportions.
-# Less is asked where errors are known. In a few genes, any module may look so.
-_MOST_LIKE_MEANS, _LEAST_FOR_LIKENESS = {False: 0.88, True: 0.55}, 100
+# Among fewer genes than the second number, any module may look so.
+_MOST_LIKE_MEANS, _LEAST_FOR_LIKENESS = 0.88, 100
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def learn_modules(expression: np.ndarray, samples: Samples, profile: np.ndarray)
     if len(fit):
         shares = fit.shares(profile)
         chance = place_modules(fit, shares)
-        is_error = _likeness_to_means(fit, shares) > _MOST_LIKE_MEANS[samples.was_refitted]
+        is_error = _likeness_to_means(fit, shares) > _MOST_LIKE_MEANS
         is_error &= len(order) >= _LEAST_FOR_LIKENESS
         chance[is_error] = np.eye(types + 1)[TISSUE]
         is_wide = chance.argmax(axis=1) == types

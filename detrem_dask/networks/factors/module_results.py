@@ -21,6 +21,8 @@ from detrem_dask.preparation.normalise import Expression
 logger = logging.getLogger(__name__)
 
 _SURE = 0.8  # A stored loading is 0 unless the gene is a member with this chance
+# A member needs a z-score of about 3.3, and each of a pair's genes must get it 9 times in 10.
+_FOUND_Z, _POWER_Z = 3.3 + 1.25, 0.84
 _GENES_IN_A_CHUNK = 1024
 
 
@@ -39,6 +41,22 @@ class ModuleLoadings:
         """Whether each gene is likely in one of each type's modules (cell_type, gene)."""
         home = list_modules(self.fit.modules()).home
         return (np.arange(len(self.types))[:, None] == home) @ (self.store.read("chance").T > 0.5)
+
+    def detectable(self, quantile: float) -> np.ndarray:
+        """For each type, the least correlation within a module that is found 4 times in 5.
+
+        It is for a `quantile` of the pairs' errors, and infinite for a type with no module.
+        """
+        effects, least = self.fit.effects(), np.full(len(self.types), np.inf)
+        catalogue, is_used = list_modules(self.fit.modules()), effects.share.any(axis=1)
+        for k in set(catalogue.home.tolist()) - {TISSUE}:
+            genes = is_used & ~effects.is_silent[:, k]
+            errors = effects.error[np.ix_(genes, catalogue.source[catalogue.home == k])]
+            errors = errors.min(axis=1) / effects.own_noise[genes, k]
+            if genes.any():
+                loading = _FOUND_Z * np.quantile(errors, quantile**0.5)
+                least[k] = max(loading**2, LEAST_EDGE + _POWER_Z * self.fit.modules().worth ** -0.5)
+        return least
 
     def pairs(self, rows: slice, columns: slice) -> dict[int, ModulePairs]:
         """For each type that is present. Empty if the cohort has no module."""

@@ -7,6 +7,7 @@ from scipy.special import ndtri
 _REFERENCE_SD = 1.0
 _FLAT_SD = 2.0  # The same around equal levels, for a gene that no reference has
 _REFERENCE_FLOOR = 0.01  # Of the gene's highest level: a zero among few cells proves no more
+_LEAST_LEVEL = 1e-6  # Of a type's RNA: a stray read or two say nothing of who expresses a gene
 _ROUNDS = 10
 # A gene that a type barely expresses can still be in its module, as its share is uncertain.
 _LEAST_FAVOUR = 0.03
@@ -25,6 +26,7 @@ def fit_shares(
     row of zeros there is a gene that the reference lacks.
     """
     types = mean.shape[1]
+    profile = profile + _LEAST_LEVEL * profile.any(axis=1, keepdims=True)
     top = profile.max(axis=1, keepdims=True)
     centre = np.log(
         np.divide(profile, top, out=np.ones(mean.shape), where=top > 0) + _REFERENCE_FLOOR
