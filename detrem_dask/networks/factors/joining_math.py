@@ -13,10 +13,11 @@ import numpy as np
 from detrem_dask.networks.factors.loading_math import Catalogue, Loadings
 from detrem_dask.numerics.jit import kernel
 
-LEAST_EDGE = 0.17  # A weaker correlation is no edge: just under the least in `bayes_math`
+LEAST_EDGE = 0.12  # A weaker correlation is no edge: between the two kinds in `bayes_math`
+_CHANCE_Z = 1.6  # Nor is one under so many standard errors, which modules fit in a small cohort
 _LEFT_VARIANCE = 0.15**2  # The prior variance of what the modules leave of a pair's correlation
-# One wrong gene brings a whole module's worth of false edges, so a doubtful gene may not ride far
-# on the sure ones: a q-value is at least this share of the chance that a gene is not a member.
+# A module's errors come together, as one wrong gene brings many false edges. So a doubtful pair may
+# not ride far on the sure ones: its q-value is at least this share of its chance of being no edge.
 _RIDING = 1 / 3
 _F = np.float32
 
@@ -108,10 +109,11 @@ class ModulePairs:
         kept = _LEFT_VARIANCE / (_LEFT_VARIANCE + error * error)
         correlation = implied / np.maximum(together, _F(0.5))
         correlation += left.rest[a] * right.rest[b] * kept * estimate
-        margin = (correlation * np.sign(implied) - LEAST_EDGE) * math.sqrt(self._worth)
+        root = math.sqrt(self._worth)
+        margin = correlation * np.sign(implied) * root - max(LEAST_EDGE * root, _CHANCE_Z)
         is_large = 1 / (1 + np.exp(np.minimum(-1.702 * margin, 50)))  # Φ, to within 0.01
         null_chance = 1 - together * (1 - doubt) * is_large
-        return implied, correlation, null_chance, np.maximum(doubt, _RIDING * (1 - together))
+        return implied, correlation, null_chance, np.maximum(doubt, _RIDING * null_chance)
 
 
 def owned_by_others(types: Sequence[ModulePairs], a: np.ndarray, b: np.ndarray) -> np.ndarray:

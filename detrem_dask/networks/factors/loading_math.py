@@ -15,6 +15,7 @@ from detrem_dask.networks.factors.member_math import absorbed, find_members
 from detrem_dask.networks.factors.response_math import own_part
 from detrem_dask.networks.factors.share_math import favour
 
+CORE_LOADING = 0.4  # From here a gene is listed in a module: two such correlate at 0.16
 _LINK_Z = 4.0  # Two modules' scores correlate if they do so by this many standard errors
 _F = np.float32
 

@@ -13,7 +13,12 @@ from detrem_dask.networks.calibrated.panel import Assessment
 from detrem_dask.networks.factors.factor_math import TISSUE
 from detrem_dask.networks.factors.joining_math import LEAST_EDGE, ModulePairs, TypeLoadings
 from detrem_dask.networks.factors.learning_math import most_modules
-from detrem_dask.networks.factors.loading_math import Loadings, fit_loadings, list_modules
+from detrem_dask.networks.factors.loading_math import (
+    CORE_LOADING,
+    Loadings,
+    fit_loadings,
+    list_modules,
+)
 from detrem_dask.networks.factors.module_stages import ModuleFit
 from detrem_dask.preparation.design import Shape
 from detrem_dask.preparation.normalise import Expression
@@ -22,7 +27,8 @@ logger = logging.getLogger(__name__)
 
 _SURE = 0.8  # A stored loading is 0 unless the gene is a member with this chance
 # A member needs a z-score of about 3.3, and each of a pair's genes must get it 9 times in 10.
-_FOUND_Z, _POWER_Z = 3.3 + 1.25, 0.84
+_FOUND_Z = 3.3 + 1.25
+_POWER_Z = 1 + 0.84  # An edge must pass `LEAST_EDGE` by a standard error, 4 times in 5
 _GENES_IN_A_CHUNK = 1024
 
 
@@ -113,13 +119,13 @@ def module_arrays(
 ) -> tuple[dict[str, Labels], dict[str, Variable]]:
     """The labels and arrays for the modules of the `written` types, and the tissue-wide ones.
 
-    They go by type, then by size. A module is left out unless two of its genes could be an edge.
+    They go by type, then by size. A module is left out unless it has two genes to list.
     """
     design, modules, loadings = expression.design, source.fit.modules(), source.read()
     catalogue = list_modules(modules)
     home = np.append(source.types, TISSUE)[catalogue.home]
     loading = np.where(loadings.chance > _SURE, loadings.loading, 0).T
-    sizes = np.count_nonzero(loading**2 >= LEAST_EDGE, axis=1)
+    sizes = np.count_nonzero(np.abs(loading) >= CORE_LOADING, axis=1)
     ranks = {k: rank for rank, k in enumerate([*written, TISSUE])}
     kept = [m for m in np.argsort(-sizes, kind="stable") if sizes[m] > 1 and home[m] in ranks]
     order = np.array(sorted(kept, key=lambda m: ranks[home[m]]), np.intp)

@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from detrem_dask.data.cell_types import type_positions
 from detrem_dask.data.network import TISSUE_WIDE, Network
 from detrem_dask.data.results import Results
-from detrem_dask.networks.factors.joining_math import LEAST_EDGE
+from detrem_dask.networks.factors.loading_math import CORE_LOADING
 from detrem_dask.networks.modules import community_math
 from detrem_dask.networks.modules.module_options import ModuleOptions
 from detrem_dask.networks.modules.reference_levels import LOW_LEVEL, reference_levels
@@ -73,7 +73,7 @@ def _learned(network: Network, types: Sequence[int], options: ModuleOptions) -> 
     places = {name: k for k, name in enumerate([*network.cell_types, TISSUE_WIDE])}
     kinds = np.array([places.get(name, -1) for name in store.labels("module_cell_type")], int)
     size = np.abs(loading)
-    is_listed = (size**2 >= LEAST_EDGE) & np.isin(kinds, types)[:, None]
+    is_listed = (size >= CORE_LOADING) & np.isin(kinds, types)[:, None]
     for k in set(kinds.tolist()) - {wide}:
         own = np.flatnonzero(kinds == k)
         is_listed[own] &= own[:, None] == own[size[own].argmax(axis=0)]
