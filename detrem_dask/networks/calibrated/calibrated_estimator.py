@@ -104,7 +104,7 @@ class Calibrated(NetworkEstimator):
         assessed = assess_samples(job, expression, may_refit=not options.keep_proportions)
         modules = fit_modules(job, expression, assessed, self.profile)
         loadings = fit_module_loadings(job, expression, modules, assessed)
-        fit = fit_models(job, expression, assessed.samples, modules, options.precision)
+        fit = fit_models(job, expression, assessed, modules, options.precision)
         source = Correlations(fit, loadings)
         survey = survey_pairs(job, store, expression, source, written, options)
         labels, variables = module_arrays(loadings, expression, written)

@@ -15,12 +15,11 @@ from detrem_dask.networks.calibrated.gene_math import (
     standard_residuals,
 )
 from detrem_dask.networks.calibrated.packing import load_record, save_record
-from detrem_dask.networks.calibrated.panel import read_samples
+from detrem_dask.networks.calibrated.panel import Assessment, read_samples
 from detrem_dask.networks.calibrated.propagation_math import fit_edge_rates
 from detrem_dask.networks.calibrated.refit_math import refit_factors
 from detrem_dask.networks.factors.module_stages import ModuleFit
 from detrem_dask.numerics.donors import mean_inflation, repeat_factors
-from detrem_dask.numerics.moments import present_types
 from detrem_dask.numerics.residuals import bounded, gene_batches
 from detrem_dask.preparation.design import Shape
 from detrem_dask.preparation.normalise import Expression
@@ -33,7 +32,7 @@ _RATE_PAIRS = 128  # The edge rates come from this many genes against as many ot
 
 @dataclass(frozen=True)
 class ModelFit:
-    """Gene models for some samples. Arrays cover only the types present. Cheap to send."""
+    """Gene models for some samples. Arrays have the types of `Assessment`. Cheap to send."""
 
     expression: Store
     store: Store
@@ -53,9 +52,7 @@ class ModelFit:
         return self.models(genes).estimable
 
     def all_types(self, values: np.ndarray, absent: float = 0) -> np.ndarray:
-        """`values` (cell_type, …), with rows for the types that no sample has."""
-        if len(values) == self.store.plan.layout["types"]:
-            return values
+        """`values` (cell_type, …), in the design's order and with all of its types."""
         whole = np.full((self.store.plan.layout["types"], *values.shape[1:]), absent, values.dtype)
         whole[self.present] = values
         return whole
@@ -126,7 +123,7 @@ def model_plan(shape: Shape) -> Blocks:
 def fit_models(
     job: Job,
     expression: Expression,
-    assessed: Samples,
+    assessed: Assessment,
     modules: ModuleFit,
     precision: str,
     keep: np.ndarray | None = None,
@@ -135,12 +132,10 @@ def fit_models(
     design = expression.design
     everyone = np.arange(len(design.positions))
     columns = everyone if keep is None else everyone[keep]
-    present = present_types(assessed.proportions)
-    assert assessed.error is not None, "`assess_samples` gives 0 without a refit"
-    proportions = assessed.proportions[np.ix_(columns, present)]
-    error = assessed.error[np.ix_(columns, present, present)]
-    donors = assessed.donor_numbers[columns]
-    weight = assessed.weight[columns]
+    present, own = assessed.types, assessed.present
+    assert own.error is not None, "`assess_samples` gives 0 without a refit"
+    proportions, error = own.proportions[columns], own.error[columns]
+    donors, weight = own.donor_numbers[columns], own.weight[columns]
     inputs = {
         "expression": modules.store.fingerprint,
         "design": of_values(columns, present, proportions, error, weight, donors),

@@ -45,8 +45,7 @@ class Assessment:
 
     @property
     def types(self) -> np.ndarray:
-        """The positions of those that some sample has."""
-        return present_types(self.samples.proportions)
+        return _ranked_types(self.panel.design.proportions)
 
     @property
     def is_refitted(self) -> bool:
@@ -54,7 +53,7 @@ class Assessment:
 
     @property
     def present(self) -> Samples:
-        """With only those types."""
+        """With only `types`, in their order."""
         own, types = self.samples, self.types
         error = None if own.error is None else own.error[:, types][:, :, types]
         return Samples(own.proportions[:, types], own.weight, error, own.donors)
@@ -62,6 +61,16 @@ class Assessment:
     @property
     def fingerprint(self) -> str:
         return of_values(*vars(self.samples).values())
+
+
+def _ranked_types(proportions: np.ndarray) -> np.ndarray:
+    """The positions of the types that some sample has, the most abundant first.
+
+    Fits take them in this order, since a file's order would change their rounding, and so a few
+    modules that barely hold.
+    """
+    present = present_types(proportions)
+    return present[np.argsort(-proportions[:, present].mean(axis=0), kind="stable")]
 
 
 def panel_plans(shape: Shape) -> tuple[Blocks, Blocks]:
@@ -173,7 +182,7 @@ def _track_block(
 def _assess(panel: Store, store: Store, _: int) -> dict[str, bool]:
     values, proportions = panel.read("expression"), store.read("given")
     values = values[np.argsort(values.mean(axis=1), kind="stable")]  # Whatever a file's order
-    present, error = present_types(proportions), np.zeros(store.shape("error"))
+    present, error = _ranked_types(proportions), np.zeros(store.shape("error"))
     samples = weigh_samples(values, proportions[:, present])
     if store.plan.settings["refit"]:
         try:

@@ -88,7 +88,7 @@ class _Comparison(Calibrated):
         assessed = assess_samples(job, expression, may_refit=not options.keep_proportions)
         modules = fit_modules(job, expression, assessed, self.profile, in_second)
         first, second = (
-            fit_models(job, expression, assessed.samples, modules, options.precision, side)
+            fit_models(job, expression, assessed, modules, options.precision, side)
             for side in (~in_second, in_second)
         )
         loadings = fit_module_loadings(job, expression, modules, assessed)
