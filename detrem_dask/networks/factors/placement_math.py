@@ -20,11 +20,12 @@ _POWERS = np.array([0.25, 0.5, 1], np.float32)
 _MOST_OF_A_GENE = 3.0  # Its pull on the log likelihood ratio, for its share may be badly wrong
 # Real scores are not normal, so evidence from their spread grows only as its logarithm beyond this.
 _SOFT_LIMIT = 10.0
-_TEMPER = 0.5  # A module's genes share their misfit, so they are not independent witnesses
+_TEMPER = 0.8  # A module's genes share some of their misfit, so they are not independent witnesses
 _SPILL_SDS = 1.645  # Nine in ten of the genes that a type lacks follow a module less
 # Tissue-wide modules are classes of genes, such as ribosomal ones, which may lean to a rare type.
 # Up to this share, a lean is as likely without the module being that type's.
 _LEANING = 0.25
+_ONE_WAY = 0.8  # The mean sign of a missing type's core, which allows a stray gene in ten
 _ROUNDS = 5
 _PRIOR_MODULES = 0.5  # Added to each type's count of modules
 _MOST_LONE_PAIRS = 100
@@ -69,8 +70,7 @@ def place_modules(fit: FactorFit, shares: np.ndarray) -> np.ndarray:
     evidence = np.zeros((len(fit), shares.shape[1] + 1))
     for m in range(len(fit)):
         core = core_genes(fit, m)
-        y = fit.left[core] + fit.own_part(np.array([m]), core)
-        evidence[m, :-1] = _composition_evidence(fit, shares, core, y, fit.effect[core, m])
+        evidence[m] = _composition_evidence(fit, shares, m, core)
         # If genes that a type lacks follow the module a third as strongly as its core does, a
         # share of a third says nothing.
         excess = [spill(fit.z[:, m], *own) for own in zip(shares.T, abundance, strict=True)]
@@ -78,7 +78,10 @@ def place_modules(fit: FactorFit, shares: np.ndarray) -> np.ndarray:
         evidence[m, :-1] += np.log(favour(shares[core] - discount, usual[core])).sum(axis=0)
         leaning = np.log(favour(capped[core], usual_capped[core])).sum(axis=0)
         leaning *= abundance < _LEANING
-        evidence[m, -1] = np.logaddexp(0, logsumexp(leaning, b=1 / len(leaning))) - np.log(2)
+        # Tissue-wide is any of three: plain, leaning, or a missing type, whose genes rise as one.
+        is_one_way = abs(np.sign(fit.z[core, m]).mean()) >= _ONE_WAY
+        ways = [0, logsumexp(leaning, b=1 / len(leaning)), evidence[m, -1]]
+        evidence[m, -1] = logsumexp(ways, b=[1 / 2, 1 / 2, is_one_way / 2])
     if shares.shape[1] == 1:  # The one type is the tissue.
         evidence[:, -1] = -np.inf
     return _posterior(evidence, np.full(evidence.shape[1], _PRIOR_MODULES))[0]
@@ -99,23 +102,32 @@ def lone_pair_homes(fit: FactorFit, shares: np.ndarray, chance: np.ndarray) -> n
     log_favour, evidence = np.log(favour(shares)), np.zeros((len(first), types + 1))
     for row, gene in zip(evidence, first, strict=True):
         pair = np.array([gene, places[gene]])
-        sign = np.sign(units[pair] @ units[gene])
-        y, explained = fit.left[pair], min(float(sizes[gene]), 0.9)
-        # The pair's noise, as fitted, holds what it shares.
-        start = sign * fit.noise[pair] * _F(np.sqrt(explained / (1 - explained)))
-        row[:-1] = _composition_evidence(fit, shares, pair, y / _F(np.sqrt(1 - explained)), start)
+        shapes = np.concatenate([_shapes(fit, shares, pair)[:-1], np.ones((1, 2, count))])
+        weights = (shapes * fit.weights[0, pair]).prod(axis=1)
+        products = weights @ np.clip(fit.left[pair], -3, 3).prod(axis=0)
+        row[:] = products**2 / (weights**2).sum(axis=1) / (2 * fit.inflation[pair].mean())
         row[:-1] += log_favour[pair].sum(axis=0)
-    return _posterior(evidence, (chance.sum(axis=0) + _PRIOR_MODULES) / len(chance))[1]
+    usual = chance.sum(axis=0) + _PRIOR_MODULES
+    return _posterior(evidence, _PRIOR_MODULES * usual / usual.sum())[1]
+
+
+def _shapes(fit: FactorFit, shares: np.ndarray, genes: np.ndarray) -> np.ndarray:
+    """Each type's share of some genes in each sample, over its usual one (shape, gene, sample).
+
+    The last is that of a type which the proportions lack.
+    """
+    return fit.gains[:, None] / (shares[genes].astype(_F) @ fit.gains[:-1] + _F(1e-6)) + _F(1e-3)
 
 
 def _composition_evidence(
-    fit: FactorFit, shares: np.ndarray, genes: np.ndarray, y: np.ndarray, start: np.ndarray
+    fit: FactorFit, shares: np.ndarray, module: int, core: np.ndarray
 ) -> np.ndarray:
-    """For each type, of one factor in the standard residuals `y` of some genes."""
-    gains, inflation = fit.gains[:-1], fit.inflation[genes]
-    relative = gains[:, None] / (shares[genes].astype(_F) @ gains) + _F(1e-3)
+    """For each of `_shapes`, against the same effect in every sample."""
+    y, inflation = fit.left[core] + fit.own_part(np.array([module]), core), fit.inflation[core]
+    relative = _shapes(fit, shares, core)
     shapes = np.concatenate([*(relative**power for power in _POWERS), np.ones_like(relative[:1])])
-    by_gene, score, variance = _fit_shapes(y, shapes * fit.weights[0, genes], start)
+    shapes *= fit.weights[0, core]
+    by_gene, score, variance = _fit_shapes(y, shapes, fit.effect[core, module])
     cost = score_cost(score, variance)
     gain = np.clip((by_gene[:-1] - by_gene[-1]) / inflation, -_MOST_OF_A_GENE, _MOST_OF_A_GENE)
     gain = gain.sum(axis=1) + _softened((cost[-1] - cost[:-1]) / inflation.mean())

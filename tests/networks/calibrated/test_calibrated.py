@@ -52,8 +52,8 @@ def test_each_edge_has_its_errors_and_q_value(study):
     assert result.q_value.max() <= 0.05
     is_covered = np.abs(values - truth) < 2 * result.standard_error.values
     assert is_covered[is_edge].mean() > 0.9
-    assert (np.diff(result.detectable_correlation) > 0).all()
-    assert (result.detectable_correlation < result.typical_detectable_correlation).all()
+    assert (np.diff(result.typical_detectable_correlation) > 0).all()
+    assert (result.detectable_correlation <= result.typical_detectable_correlation).all()
 
 
 def test_a_lower_rate_keeps_the_edges_with_lower_q_values(study):

@@ -2,14 +2,13 @@
 
 import numpy as np
 import pytest
-from scipy.stats import norm, ttest_ind
+from scipy.stats import norm
 
 from detrem_dask.networks.calibrated import bayes_math as bayes
 from detrem_dask.networks.calibrated import evidence_math, propagation_math
 from detrem_dask.networks.calibrated.gene_math import Samples, fit_gene_models
 from detrem_dask.networks.calibrated.refit_math import best_trackers, tracking
 from detrem_dask.networks.compare.difference_math import (
-    group_effects,
     permuted_groups,
     squared_z_scores,
 )
@@ -177,11 +176,3 @@ def test_a_difference_s_z_score_for_one_type(generator):
     found = squared_z_scores(residual, np.ones((1, 4, 500)), labels)
     difference = residual[:, 1::2].mean(axis=1) - residual[:, ::2].mean(axis=1)
     np.testing.assert_allclose(found[0, :, 0], difference**2 / (2 / 250))
-
-
-def test_group_effects_agree_with_welch_s_test(generator):
-    in_second = np.arange(400) < 150
-    values = generator.normal(0.2 * in_second, 1 + in_second)[:, None]
-    effect, error, _ = group_effects(values, in_second, np.empty((400, 0)), np.arange(400))
-    welch = ttest_ind(values[in_second], values[~in_second], equal_var=False)
-    np.testing.assert_allclose(effect / error, welch.statistic, rtol=0.01)

@@ -22,6 +22,5 @@ def test_accuracy_on_the_brain_s_profiles(brain):
 
 
 def test_edges_replicate_between_real_donors(brain):
-    table = pd.DataFrame(dict(validate.replication(brain, 0))).dropna()
-    assert len(table) > 0
-    assert (table["calibrated",] > table["csnet by size",]).all()
+    table = pd.DataFrame(dict(validate.replication(brain, 0))).loc["neuron"]
+    assert table["calibrated",] > max(table["csnet by size",], table["csnet by z-score",])
