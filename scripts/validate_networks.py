@@ -75,7 +75,9 @@ class Brain:
         return counts, self.deconvolve(counts), sheet
 
     def deconvolve(self, bulk: pd.DataFrame) -> pd.DataFrame:
-        return detrem_dask.deconvolve(bulk, self.reference)["rna_fraction"].to_pandas()
+        return detrem_dask.deconvolve(bulk, self.reference, method="detrem")[
+            "rna_fraction"
+        ].to_pandas()
 
 
 def tables_of(cohort: SimulatedCohort) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -182,7 +184,7 @@ def demo(brain: Brain, seed: int) -> Iterator[Row]:
     detrem_dask.simulate_reference(reference, gene_count=genes, seed=seed, overwrite=True)
     cohort = realistic_cohort(synthetic_profiles(genes, 5, seed), SAMPLES, seed, depth_spread=0.2)
     bulk, true = tables_of(cohort)
-    estimated = detrem_dask.deconvolve(bulk, reference)["rna_fraction"].to_pandas()
+    estimated = detrem_dask.deconvolve(bulk, reference, method="detrem")["rna_fraction"].to_pandas()
     cases = [("true", true, False), ("DeTREM", estimated, False), ("DeTREM, kept", estimated, True)]
     for case, proportions, is_kept in cases:
         result = fit(bulk, proportions, genes=cohort.genes[::2], keep_proportions=is_kept)

@@ -36,7 +36,7 @@ reference = "{_INPUTS}/{_REFERENCE}"
 out = "."
 
 [deconvolve]
-method = "detrem"
+method = "robust"
 
 [network]
 method = "calibrated"

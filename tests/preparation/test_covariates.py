@@ -24,10 +24,11 @@ def test_multiplied_effects_are_divided_out():
 def test_an_adjusted_batch_costs_little():
     clean, cohort = simulated(genes=160), simulated(genes=160, batches=3)
     truth, inputs = clean.truth().correlation(), tables(cohort)
-    assert called(network(*inputs).correlation, truth)[1] > 0.5
+    assert "tissue-wide" in network(*inputs).module_cell_type
     adjusted = network(*inputs, samples=sheet(cohort), adjust="batch")
     found, false_share = called(adjusted.correlation, truth)
     assert false_share < 0.1
+    assert "tissue-wide" not in adjusted.module_cell_type
     assert (found > 0.8 * called(network(*tables(clean)).correlation, truth)[0]).all()
 
 

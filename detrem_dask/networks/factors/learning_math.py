@@ -26,6 +26,7 @@ _MOST_MODULES = 120  # Bounds time and memory
 _ROUNDS = 6
 _ENOUGH_NEW = 0.1  # A round that adds less than this share to the modules is the last
 _CLIQUE = 6  # A module's strongest genes, which must correlate with one another
+_MOST_MISFIT = 0.35  # Of their covariances' squares. A stretch of a chain has about 0.5.
 # A module that is this nearly a change in the types' means is an error in the proportions.
 # Among fewer genes than the second number, any module may look so.
 _MOST_LIKE_MEANS, _LEAST_FOR_LIKENESS = 0.88, 100
@@ -71,7 +72,7 @@ def learn_modules(expression: np.ndarray, samples: Samples, profile: np.ndarray)
     lone_pairs = np.append(np.full(types, 1 / types), 0)
     if len(fit):
         shares = fit.shares(profile)
-        chance = place_modules(fit, shares)
+        chance = place_modules(fit, shares, profile.sum(axis=1) > 0)
         is_error = _likeness_to_means(fit, shares) > _MOST_LIKE_MEANS
         is_error &= len(order) >= _LEAST_FOR_LIKENESS
         chance[is_error] = np.eye(types + 1)[TISSUE]
@@ -135,15 +136,18 @@ def _settle(fit: FactorFit, profile: np.ndarray | None, sweeps: int) -> None:
 
 
 def _is_clique(fit: FactorFit, module: int, small: np.ndarray) -> bool:
-    """Whether most pairs of its strongest genes covary at least half as much as it says.
+    """Whether its strongest genes covary about as it says.
 
     A stretch of a chain does not, and is left to the pass over pairs.
     """
     genes = np.argsort(-np.abs(fit.z[:, module]), kind="stable")[:_CLIQUE]
     y, own = fit.left[genes] + fit.own_part(small, genes), fit.own_part(np.array([module]), genes)
     upper = np.triu_indices(len(genes), 1)
-    seen, implied = (y @ y.T)[upper], (own @ own.T)[upper]
-    return bool(np.mean(seen * implied > implied**2 / 2) > 0.5)
+    # Fitted scores are shrunken, and the true ones have a variance of 1.
+    seen, implied = y @ y.T, (own @ own.T)[upper] / np.mean(fit.score[module] ** 2)
+    chance = np.outer(seen.diagonal(), seen.diagonal()) * fit.inflation[genes].mean() / y.shape[1]
+    misfit = ((seen[upper] - implied) ** 2 - chance[upper]).sum()
+    return bool(misfit < _MOST_MISFIT * (implied**2).sum())
 
 
 def _likeness_to_means(fit: FactorFit, shares: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ _LEAST_OF_HUBS = 0.1  # Of the fifth gene's z-score: anything weaker is not of t
 # the fit is tried with these powers of them.
 _POWERS = np.array([0.25, 0.5, 1], np.float32)
 _MOST_OF_A_GENE = 3.0  # Its pull on the log likelihood ratio, for its share may be badly wrong
-# Real scores are not normal, so evidence from their spread grows only as its logarithm beyond this.
+# In choosing a shape, uncapped evidence from composition grows only as its logarithm beyond this.
 _SOFT_LIMIT = 10.0
 _TEMPER = 0.8  # A module's genes share some of their misfit, so they are not independent witnesses
 _SPILL_SDS = 1.645  # Nine in ten of the genes that a type lacks follow a module less
@@ -51,7 +51,7 @@ def choose_shapes(fit: FactorFit, shares: np.ndarray) -> None:
         by_gene, score, variance = _fit_shapes(y, shapes, fit.effect[core, m])
         total = by_gene.sum(axis=1) - score_cost(score, variance)
         gain, expressed = _TEMPER * (total[:-1] - total[-1]), log_favour[core].sum(axis=0)
-        best = int(np.argmax(expressed + _softened(gain)))
+        best = int(np.argmax(expressed + _SOFT_LIMIT * np.arcsinh(gain / _SOFT_LIMIT)))
         shape = best if min(gain[best], gain[best] + expressed[best]) > 0 else TISSUE
         if shape != fit.shape[m]:
             changes.append((m, shape, score[shape], variance[shape]))
@@ -62,8 +62,13 @@ def choose_shapes(fit: FactorFit, shares: np.ndarray) -> None:
         fit.update_effects()
 
 
-def place_modules(fit: FactorFit, shares: np.ndarray) -> np.ndarray:
-    """The chance (module, home) of each type, and last of being tissue-wide."""
+def place_modules(fit: FactorFit, shares: np.ndarray, is_known: np.ndarray) -> np.ndarray:
+    """The chance (module, home) of each type, and last of being tissue-wide.
+
+    `is_known` marks the genes that a reference has. If it has most, only they say who expresses a
+    module: the cohort's word on others, such as mitochondrial genes, is the module's own doing.
+    """
+    is_witness = is_known | (is_known.mean() < 0.5)
     usual, abundance = usual_shares(shares, fit.noise), fit.samples.proportions.mean(axis=0)
     capped = np.minimum(shares, _LEANING)
     usual_capped = usual_shares(capped, fit.noise)
@@ -75,8 +80,9 @@ def place_modules(fit: FactorFit, shares: np.ndarray) -> np.ndarray:
         # share of a third says nothing.
         excess = [spill(fit.z[:, m], *own) for own in zip(shares.T, abundance, strict=True)]
         discount = _SPILL_SDS * np.sqrt(excess) / np.median(np.abs(fit.z[core, m]))
-        evidence[m, :-1] += np.log(favour(shares[core] - discount, usual[core])).sum(axis=0)
-        leaning = np.log(favour(capped[core], usual_capped[core])).sum(axis=0)
+        genes = core[is_witness[core]]
+        evidence[m, :-1] += np.log(favour(shares[genes] - discount, usual[genes])).sum(axis=0)
+        leaning = np.log(favour(capped[genes], usual_capped[genes])).sum(axis=0)
         leaning *= abundance < _LEANING
         # Tissue-wide is any of three: plain, leaning, or a missing type, whose genes rise as one.
         is_one_way = abs(np.sign(fit.z[core, m]).mean()) >= _ONE_WAY
@@ -128,9 +134,10 @@ def _composition_evidence(
     shapes = np.concatenate([*(relative**power for power in _POWERS), np.ones_like(relative[:1])])
     shapes *= fit.weights[0, core]
     by_gene, score, variance = _fit_shapes(y, shapes, fit.effect[core, module])
-    cost = score_cost(score, variance)
+    # The genes share the cost of the scores, so that capping favours no shape.
+    by_gene -= score_cost(score, variance)[:, None] / len(core)
     gain = np.clip((by_gene[:-1] - by_gene[-1]) / inflation, -_MOST_OF_A_GENE, _MOST_OF_A_GENE)
-    gain = gain.sum(axis=1) + _softened((cost[-1] - cost[:-1]) / inflation.mean())
+    gain = gain.sum(axis=1)
     return logsumexp(_TEMPER * gain.reshape(len(_POWERS), -1), axis=0, b=1 / len(_POWERS))
 
 
@@ -151,10 +158,6 @@ def _fit_shapes(
         sums, information = np.matvec(products, score), np.matvec(squares, second) + _F(1e-20)
         updated = sums / information * np.sqrt(second.mean(axis=1, keepdims=True))
     return effect * sums - effect**2 * information / 2, score, variance
-
-
-def _softened(evidence: np.ndarray) -> np.ndarray:
-    return _SOFT_LIMIT * np.arcsinh(evidence / _SOFT_LIMIT)
 
 
 def _posterior(evidence: np.ndarray, added: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
