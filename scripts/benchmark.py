@@ -1,4 +1,4 @@
-"""Time every feature beside its baselines, and print the tables of docs/speed.md.
+"""Time every feature beside its baselines, and print the tables of docs/validation/speed.md.
 
     python scripts/benchmark.py --work DIR [SECTION ...] [--genes 20000]
 

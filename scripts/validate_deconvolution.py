@@ -2,7 +2,8 @@
 
     python scripts/validate_deconvolution.py --data FOLDER --out DIR [--tables real tuning ...]
 
-FOLDER holds the data that docs/robust.md lists. Finished fits stay in DIR and are reused, so give
+FOLDER holds the data that docs/validation/proportions.md lists.
+Finished fits stay in DIR and are reused, so give
 a new DIR after a change to a method.
 """
 

@@ -2,7 +2,7 @@
 
     python scripts/validate_findings.py --data BRAIN --out FOLDER [--tables splits planted ...]
 
-BRAIN has the files that docs/findings.md names. FOLDER keeps the cohort's network between runs.
+BRAIN has the brain files of docs/validation/proportions.md. FOLDER keeps the network between runs.
 """
 
 import argparse

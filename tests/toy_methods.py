@@ -1,4 +1,4 @@
-"""A method of each kind, added from this one module as docs/architecture.md describes."""
+"""A method of each kind, added from this one module as the architecture page describes."""
 
 from functools import partial
 

@@ -20,7 +20,7 @@ from detrem_dask.errors import InputError, some
 EXPORT_RECIPE = (
     "Export it from R: Matrix::writeMM(counts, 'matrix.mtx'), writeLines(rownames(counts), "
     "'genes.tsv') and writeLines(colnames(counts), 'barcodes.tsv') into one folder, and "
-    "write.csv(cells, 'cells.csv', na = '') for --cells. docs/inputs.md has the details."
+    "write.csv(cells, 'cells.csv', na = '') for --cells. See docs/reference/inputs.md."
 )
 LAYER_OPTIONS = "--layer, or with --bulk-layer for the cohort"
 

@@ -128,7 +128,7 @@ def realistic_cohort(
     hidden_factors: int = 0,
     missing_type: float = 0.0,
 ) -> RealisticCohort:
-    """The options are those of `simulate network`, which docs/simulation.md describes.
+    """The options are those of `simulate network`, as in docs/reference/simulation.md.
 
     With two groups, cases have `group_shift` less of the first type, and lack its first
     `lost_modules` modules.

@@ -1,4 +1,4 @@
-"""The validation script's tables on real data, against the bars that docs/robust.md reports."""
+"""The validation script's real-data tables, against the bars of docs/validation/proportions.md."""
 
 import runpy
 

@@ -1,4 +1,4 @@
-"""Each case of docs/inputs.md, through the command line, a config and Python."""
+"""Each case of docs/reference/inputs.md, through the command line, a config and Python."""
 
 import gzip
 import logging

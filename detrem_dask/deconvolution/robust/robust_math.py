@@ -1,4 +1,4 @@
-"""Deconvolution under a platform bias: the model, and the fit of samples. See docs/robust.md.
+"""Deconvolution under a platform bias: the model and its fit. See docs/methods/robust.md.
 
 A sample's expression is y[g] ≈ b[g] · Σ_k q[k] θ[k,g], with an unknown factor b for each gene.
 Dividing by the cohort's mean removes b: z[g] = y[g] / ȳ[g] ≈ Σ_k x[k] A[k,g], where x = q / q̄,
