@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from detrem_dask.data.proportions import as_frame, load_proportions, stored_proportions
-from detrem_dask.data.results import Results, find_results, open_results
+from detrem_dask.data.results import Results, find_results, open_results, warn_of_other_proportions
 from detrem_dask.engine import Job
 from detrem_dask.engine.storage import files
 from detrem_dask.errors import InputError, some
@@ -164,6 +164,8 @@ def _proportions(folder: Results, needs_rna: bool) -> tuple[pd.DataFrame, pd.Dat
     """The fitted samples' shares of RNA; the shares to show; and what those are called."""
     fit, network = folder.get("deconvolution") or folder.get("truth"), folder.get("network")
     if fit is not None and (stored := stored_proportions(fit)):
+        if folder.folder:
+            warn_of_other_proportions(folder.folder)
         found = {share: as_frame(table).dropna() for share, table in stored.items()}
         if needs_rna and "rna" not in found:
             raise InputError(f"Genes are tested on shares of RNA, which {folder.name} lacks.")

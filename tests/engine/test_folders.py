@@ -10,6 +10,7 @@ import detrem_dask
 from detrem_dask import InputError, RunError
 from detrem_dask.data.results import open_results
 from detrem_dask.networks.csnet import correlate
+from detrem_dask.networks.modules.reference_levels import reference_levels
 from tests.support import DECONVOLUTION, cli, mixture, saved, table
 
 BULK, REFERENCE = DECONVOLUTION / "bulk.tsv", DECONVOLUTION / "reference.h5ad"
@@ -30,6 +31,16 @@ def test_new_proportions_are_not_credited_with_an_old_network(folder, capsys):
     assert "other proportions" in capsys.readouterr().err
     assert cli("report", folder) == 0
     assert "made from other proportions" in (folder / "report.html").read_text(encoding="utf-8")
+
+
+def test_a_network_is_not_judged_by_a_deconvolution_that_replaced_its_own(folder):
+    def levels():
+        results = open_results(str(folder))
+        return reference_levels(results, results.network().cell_types, results.network().genes.ids)
+
+    assert levels().notna().any(axis=None)
+    assert cli(*FIT, "--out", folder, "--method", "nnls", "--overwrite") == 0
+    assert levels().isna().all(axis=None)
 
 
 def test_a_copy_of_an_earlier_network_is_passed_over(folder, capsys):

@@ -5,8 +5,10 @@ import sys
 
 import pytest
 
+import detrem_dask
 from detrem_dask.engine import resources
 from detrem_dask.engine.threads import Threads
+from tests.support import DECONVOLUTION
 
 
 @pytest.mark.parametrize(
@@ -34,6 +36,11 @@ def test_what_the_process_already_holds_costs_threads(monkeypatch):
         monkeypatch.setattr(resources, "resident_bytes", lambda held=held: held)
         found.append(threads._threads_for(3e8))
     assert found == [4, 1]
+
+
+def test_a_reference_is_read_without_calls_that_windows_lacks(monkeypatch):
+    monkeypatch.delattr("os.sysconf")
+    assert detrem_dask.reference(DECONVOLUTION / "reference.h5ad").cells.sum() > 0
 
 
 def test_the_limit_is_found_without_importing_distributed():

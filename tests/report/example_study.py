@@ -64,7 +64,7 @@ def make_study(folder, samples=400, count=150):
     )
     detrem_dask.deconvolve(study.bulk, signature, method="detrem", out=study.out)
     given = {"normalize": "none", "out": study.out}
-    detrem_dask.network(study.bulk, study.proportions, method="calibrated", **given)
+    detrem_dask.network(study.bulk, study.proportions, reference=signature, **given)
     detrem_dask.compare(
         study.bulk, study.proportions, samples=study.sheet, group_key=GROUP_KEY, **given
     )

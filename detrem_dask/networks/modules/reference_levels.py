@@ -21,7 +21,8 @@ def reference_levels(
         table = pd.DataFrame(store.read("reference_level"), *labels)
         return table.reindex(index=list(cell_types), columns=list(genes))
     store = folder.stores.get("deconvolution")
-    if store is None or "signature" not in store:
+    # A deconvolution that has replaced the network's own may have another reference.
+    if store is None or "signature" not in store or "network" in folder.on_other_proportions:
         return pd.DataFrame(np.nan, list(cell_types), list(genes))
     abundance = store.read("signature") / store.read("rna_per_cell")[:, None]
     tissue = np.nanmean(store.read("rna_fraction"), axis=0) @ abundance

@@ -101,7 +101,8 @@ def test_the_reference_says_whether_a_type_expresses_its_module(study):
     assert set(table.cell_type) == {TYPES[0]}
     fit = opened(study.out / "deconvolution.zarr")
     abundance = fit.signature / fit.signature.sum("gene")
-    level = abundance / (abundance * fit.rna_fraction.mean("sample")).sum("cell_type")
+    given = opened(study.out / "network.zarr").given_proportion.mean("sample").values
+    level = abundance / (given @ abundance.values)
     np.testing.assert_allclose(table.reference_level, level[0].to_pandas()[table.gene], atol=1e-3)
     assert not is_doubtful(table).any()
     assert is_doubtful(table.assign(reference_level=level[1].to_pandas()[table.gene].values)).all()
