@@ -115,7 +115,7 @@ class PairEquations:
 def model_plan(shape: Shape) -> Blocks:
     samples, types = shape.samples, shape.types + 1
     kinds = min(evidence_math.PROTOTYPES, shape.genes)
-    fixed = 16 * samples * types**2 + 8 * kinds * (samples * (types + 4) + kinds * types**2)
+    fixed = 16 * samples * types**2 + 8 * kinds * (samples * (types + 2) + kinds * types**2)
     disk = 4 * 8 * types + 4 * samples
     return gene_blocks("Gene models", shape.genes, 5 * 8 * samples, disk, fixed_bytes=fixed)
 
