@@ -41,7 +41,7 @@ def test_every_method_takes_top_markers_and_flags_a_foreign_sample(planted, meth
     assert rmse(found.rna_fraction, planted.rna) < 0.1
     assert found.outlier.values.tolist() == [False] * 10 + [True]
     assert found.fit_score[:10].min() > 0.8
-    assert "flagged as outliers: 'foreign'" in caplog.text
+    assert "flagged as outliers ('foreign')" in caplog.text
 
 
 def test_the_fit_score_and_the_share_of_zeros_follow_their_definitions(planted):

@@ -273,7 +273,7 @@ def test_an_empty_sample_an_uneven_reference_and_stated_linear_values(run, caplo
     ).cell_fraction
     np.testing.assert_allclose(found.sum("cell_type", skipna=False), [1] * 20 + [np.nan])
     assert re.search(r"\n +1 +8 +1 +0\n", caplog.text)
-    assert "missing proportions: 'empty'" in caplog.text
+    assert "missing proportions ('empty')" in caplog.text
 
 
 def test_nearly_identical_types_are_named_and_merged(run, caplog):
@@ -312,7 +312,7 @@ def test_a_dry_run_tells_what_was_read_and_leaves_nothing(tmp_path, capsys):
         r"21 samples × 26 genes, integer counts\n  Samples: '0-a'.*\n  Genes: 'ENSg",
         r"L2/3 IT +CD4\+ T +Müller\n +007 +4 +4 +4",
         "24 genes match without their versions",
-        "24 shared",
+        "share 24 genes",
         "20 samples, and the types 'L2/3 IT'",
         "20 of the cohort found in the proportions",
         "Warning: .* dates",

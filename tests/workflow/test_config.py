@@ -109,7 +109,7 @@ def test_a_dry_run_prints_the_plan_and_writes_nothing(study, capsys):
     output = capsys.readouterr()
     assert "Correlations: 1 tiles of 20 × 20 genes; memory" in output.out
     assert "λ search" in output.out and "disk" in output.out
-    assert "donor4" in output.err and "580 shared" in output.err
+    assert "donor4" in output.err and "share 580 genes" in output.err
     assert not (study / "results").exists()
 
 
