@@ -14,7 +14,7 @@ html_theme = "furo"
 myst_heading_anchors = 3
 autodoc_typehints = "none"  # The docstrings give them.
 default_role = "code"
-exclude_patterns = [f"{n}.md" for n in "calibrated compare results simulation findings".split()]  # fmt: skip # noqa
+exclude_patterns = [f"{n}.md" for n in "calibrated compare results simulation".split()]  # fmt: skip # noqa
 
 _HERE = Path(__file__).parent
 (_HERE / "reference" / "options.md").write_text(

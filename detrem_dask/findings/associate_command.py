@@ -187,5 +187,5 @@ def _describe(store: Arrays) -> None:
                 f"No module could be tested for {term!r}: in the network's samples it is absent, "
                 "or confounded with the proportions or the covariates."
             )
-        counts = ", ".join(f"{(q[t] < 0.05).sum():,} {text}" for text, q in found.items())
-        logger.info(f"{term}, at q < 0.05: {counts}")
+        counts = ", ".join(f"{text} {(q[t] < 0.05).sum():,}" for text, q in found.items())
+        logger.info(f"Findings for {term} at q < 0.05: {counts}.")
