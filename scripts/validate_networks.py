@@ -10,7 +10,7 @@ means over seeds. Seeds below 2,000 were used in development, so the default sta
 import argparse
 import logging
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -326,23 +326,26 @@ def markdown(rows: list[Row]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def main(arguments: list[str] | None = None) -> None:
+def print_tables(
+    description: str, tables: Mapping[str, Callable], data: Callable[[Path, Path], Any], seeds: int
+) -> None:
+    """The command line of a validation script. `data` takes its folder and a scratch one."""
     parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--data", type=Path, metavar="BRAIN", required=True)
-    parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
-    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--tables", nargs="+", choices=tables, default=list(tables))
+    parser.add_argument("--seeds", type=int, default=seeds)
     parser.add_argument("--first-seed", type=int, default=2000)
-    options = parser.parse_args(arguments)
+    options = parser.parse_args()
     logging.getLogger("detrem_dask").setLevel(logging.ERROR)
-    seeds = range(options.first_seed, options.first_seed + options.seeds)
+    chosen = range(options.first_seed, options.first_seed + options.seeds)
     with tempfile.TemporaryDirectory(prefix="detrem-") as scratch:
-        brain = Brain(options.data, Path(scratch))
+        inputs = data(options.data, Path(scratch))
         for name in options.tables:
-            rows = [row for seed in seeds for row in TABLES[name](brain, seed)]
+            rows = [row for seed in chosen for row in tables[name](inputs, seed)]
             print(f"\n{name}\n\n{markdown(rows)}", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    print_tables(__doc__, TABLES, Brain, seeds=5)

@@ -8,10 +8,7 @@ et al. 2015 (reference.h5ad), and two other measurements of the five types: nucl
 counts(sample, cell_type, gene) were measured apart in each type.
 """
 
-import argparse
 import itertools
-import logging
-import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,7 +17,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import xarray as xr
-from validate_networks import POWER, Row, markdown, scored, tables_of
+from validate_networks import POWER, Row, print_tables, scored, tables_of
 
 import detrem_dask
 from detrem_dask.data.network import TISSUE_WIDE
@@ -199,23 +196,5 @@ TABLES: dict[str, Callable[[Tissue, int], Iterator[Row]]] = {
 }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--first-seed", type=int, default=2000)
-    options = parser.parse_args()
-    logging.getLogger("detrem_dask").setLevel(logging.ERROR)
-    seeds = range(options.first_seed, options.first_seed + options.seeds)
-    with tempfile.TemporaryDirectory(prefix="detrem-") as scratch:
-        tissue = Tissue(options.data, Path(scratch))
-        for name in options.tables:
-            rows = [row for seed in seeds for row in TABLES[name](tissue, seed)]
-            print(f"\n{name}\n\n{markdown(rows)}", flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    print_tables(__doc__, TABLES, Tissue, seeds=3)

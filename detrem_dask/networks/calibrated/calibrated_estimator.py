@@ -116,7 +116,7 @@ class Calibrated(NetworkEstimator):
         )
         donors = assessed.samples.donor_numbers
         variables["donor"] = Variable(("sample",), "Named, or alike", "int64", values=donors)
-        done = {"refitted": assessed.is_refitted, "donors": len(set(donors.tolist()))}
+        done = {"refitted": assessed.samples.was_refitted, "donors": len(set(donors.tolist()))}
         contents = replace(
             self.contents(expression, source.values, variables, **done), labels=labels
         )

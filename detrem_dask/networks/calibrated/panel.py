@@ -42,14 +42,7 @@ class MismatchedProportionsError(InputError):
 class Assessment:
     samples: Samples  # With a column for every type
     panel: Expression
-
-    @property
-    def types(self) -> np.ndarray:
-        return _ranked_types(self.panel.design.proportions)
-
-    @property
-    def is_refitted(self) -> bool:
-        return self.samples.error is not None and bool(self.samples.error.any())
+    types: np.ndarray  # As `_ranked_types` gives them
 
     @property
     def present(self) -> Samples:
@@ -116,7 +109,7 @@ def assess_samples(job: Job, expression: Expression, may_refit: bool) -> Assessm
             "sample's name, or estimate them again with `deconvolve`."
         )
     _describe(design, assessed := read_samples(store))
-    return Assessment(assessed, panel)
+    return Assessment(assessed, panel, _ranked_types(design.proportions))
 
 
 def _describe(design: Design, assessed: Samples) -> None:

@@ -17,8 +17,8 @@ class ModuleOptions(Options):
         0.25,
         gt=0,
         le=1,
-        description="Join two groups whose links to each other are this share of those within. "
-        "Raise it for smaller modules.",
+        description="For a network that has not learned its modules: join two groups whose links "
+        "to each other are this share of those within. Raise it for smaller modules.",
     )
     seed: int = Field(0, ge=0, lt=2**63, description="The random seed for Leiden clustering.")
 
