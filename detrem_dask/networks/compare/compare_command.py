@@ -106,7 +106,9 @@ class _Comparison(Calibrated):
         variables |= contrast.mean_variables(trait, source, tests, written)
         variables |= survey.detectable(options.fdr, "difference")
         contents = replace(
-            self.contents(expression, source.values, variables, refitted=assessed.is_refitted),
+            self.contents(
+                expression, source.values, variables, refitted=assessed.samples.was_refitted
+            ),
             labels={"group": options.contrast},
         )
         call_edges(job, store, survey, options.fdr, contents)
