@@ -22,5 +22,10 @@ def test_accuracy_on_the_brain_s_profiles(brain):
 
 
 def test_edges_replicate_between_real_donors(brain):
-    table = pd.DataFrame(dict(validate.replication(brain, 0))).loc["neuron"]
-    assert table["calibrated",] > max(table["csnet by size",], table["csnet by z-score",])
+    """Over all types and both halves, since a half of 100 samples leaves some types no edge."""
+    rows = {}
+    for (label,), values in validate.replication(brain, 0):
+        rows.setdefault(label, []).extend(values.values())
+    table = pd.DataFrame(rows)
+    replicated = table.mul(table.pop("edges"), axis=0).sum()
+    assert replicated["calibrated"] > 2 * replicated.drop("calibrated").max()
