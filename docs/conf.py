@@ -14,7 +14,6 @@ html_theme = "furo"
 myst_heading_anchors = 3
 autodoc_typehints = "none"  # The docstrings give them.
 default_role = "code"
-exclude_patterns = [f"{n}.md" for n in "calibrated compare results simulation".split()]  # fmt: skip # noqa
 
 _HERE = Path(__file__).parent
 (_HERE / "reference" / "options.md").write_text(

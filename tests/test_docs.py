@@ -12,7 +12,7 @@ from detrem_dask.options import flag
 from tests.support import ROOT, cli
 
 DOCS = ROOT / "docs"
-MANUAL = sorted(set(DOCS.glob("*/*.md")) - {DOCS / "reference" / "options.md"})
+MANUAL = sorted(set(DOCS.rglob("*.md")) - {DOCS / "reference" / "options.md"})
 PAGES = [*ROOT.glob("*.md"), *MANUAL]
 
 
