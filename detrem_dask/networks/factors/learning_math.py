@@ -72,7 +72,7 @@ def learn_modules(expression: np.ndarray, samples: Samples, profile: np.ndarray)
     lone_pairs = np.append(np.full(types, 1 / types), 0)
     if len(fit):
         shares = fit.shares(profile)
-        chance = place_modules(fit, shares, profile.sum(axis=1) > 0)
+        chance = place_modules(fit, shares, profile)
         is_error = _likeness_to_means(fit, shares) > _MOST_LIKE_MEANS
         is_error &= len(order) >= _LEAST_FOR_LIKENESS
         chance[is_error] = np.eye(types + 1)[TISSUE]

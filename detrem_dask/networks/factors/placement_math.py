@@ -26,6 +26,10 @@ _SPILL_SDS = 1.645  # Nine in ten of the genes that a type lacks follow a module
 # Up to this share, a lean is as likely without the module being that type's.
 _LEANING = 0.25
 _ONE_WAY = 0.8  # The mean sign of a missing type's core, which allows a stray gene in ten
+# A type cannot have a module whose median gene it expresses at under this share of the tissue's
+# level in the reference. Its proportion may follow cells that the reference lacks.
+_LOW_LEVEL = 0.5
+_LEAST_WITNESSES = 3  # With fewer genes, one that the reference measured badly would decide.
 _ROUNDS = 5
 _PRIOR_MODULES = 0.5  # Added to each type's count of modules
 _MOST_LONE_PAIRS = 100
@@ -62,12 +66,13 @@ def choose_shapes(fit: FactorFit, shares: np.ndarray) -> None:
         fit.update_effects()
 
 
-def place_modules(fit: FactorFit, shares: np.ndarray, is_known: np.ndarray) -> np.ndarray:
+def place_modules(fit: FactorFit, shares: np.ndarray, profile: np.ndarray) -> np.ndarray:
     """The chance (module, home) of each type, and last of being tissue-wide.
 
-    `is_known` marks the genes that a reference has. If it has most, only they say who expresses a
-    module: the cohort's word on others, such as mitochondrial genes, is the module's own doing.
+    `profile` is the reference's. If it has most genes, only they say who expresses a module: the
+    cohort's word on others, such as mitochondrial genes, is the module's own doing.
     """
+    is_known = profile.sum(axis=1) > 0
     is_witness = is_known | (is_known.mean() < 0.5)
     usual, abundance = usual_shares(shares, fit.noise), fit.samples.proportions.mean(axis=0)
     capped = np.minimum(shares, _LEANING)
@@ -88,6 +93,9 @@ def place_modules(fit: FactorFit, shares: np.ndarray, is_known: np.ndarray) -> n
         is_one_way = abs(np.sign(fit.z[core, m]).mean()) >= _ONE_WAY
         ways = [0, logsumexp(leaning, b=1 / len(leaning)), evidence[m, -1]]
         evidence[m, -1] = logsumexp(ways, b=[1 / 2, 1 / 2, is_one_way / 2])
+        if len(known := profile[core[is_known[core]]]) >= _LEAST_WITNESSES:
+            levels = np.median(known / (known @ abundance)[:, None], axis=0)
+            evidence[m, :-1][levels < _LOW_LEVEL] = -np.inf
     if shares.shape[1] == 1:  # The one type is the tissue.
         evidence[:, -1] = -np.inf
     return _posterior(evidence, np.full(evidence.shape[1], _PRIOR_MODULES))[0]

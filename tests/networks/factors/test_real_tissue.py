@@ -3,6 +3,7 @@
 import pandas as pd
 import pytest
 
+import detrem_dask
 from tests.support import ROOT
 
 
@@ -39,3 +40,13 @@ def test_mixtures_of_measured_types(measure):
     assert table.found["blood_unpaired"] > 0.42
     assert table["false"]["blood_unpaired"] < 0.08
     assert table["false"]["covid_paired"] < 0.3
+
+
+def test_no_module_goes_to_a_type_that_lacks_its_genes(real_data):
+    """The reference lacks the striatum's cholinergic neurons, which glial proportions follow."""
+    bulk = real_data / "brain" / "cohort.tsv.gz"
+    fit = detrem_dask.deconvolve(bulk, real_data / "brain" / "reference.h5ad")
+    modules = detrem_dask.modules(detrem_dask.network(bulk, fit, min_expression=10))
+    placed = modules[modules.cell_type != "tissue-wide"]
+    assert placed.cell_type.nunique() == 5
+    assert placed.groupby("module").reference_level.median().min() > 0.5
