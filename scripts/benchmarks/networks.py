@@ -40,7 +40,8 @@ def other_shapes(bench: Bench) -> None:
 
 
 def _default_row(bench: Bench, study: Study, weighted: float) -> None:
-    _network(bench, bench.study(genes=R_GENES), {"normalize": "median"})  # Compiles the kernels
+    warm_up = bench.study(genes=R_GENES).inputs | {"normalize": "median"}
+    network_and_modules(bench.fresh(), **warm_up)
     cost = network_and_modules(bench.fresh("calibrated"), **study.inputs)
     share = f"{ratio(cost.seconds, weighted)} of `wls`"
     row(study, "`calibrated`, with `modules`", cost.seconds, "", "", share, "", size(cost.peak))
