@@ -12,7 +12,9 @@ from detrem_dask.engine.storage.zarr_format import array_metadata
 
 
 @pytest.mark.parametrize("compressed", [False, True])
-@pytest.mark.parametrize("dtype", map(np.dtype, ["O", "f4", "f8", "?", "i1", "u2", "i4", "i8"]))
+@pytest.mark.parametrize(
+    "dtype", list(map(np.dtype, ["O", "f4", "f8", "?", "i1", "u2", "i4", "i8"]))
+)
 def test_metadata_is_the_librarys(tmp_path, dtype, compressed):
     zarr.create_array(
         tmp_path,

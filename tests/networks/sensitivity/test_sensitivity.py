@@ -1,5 +1,3 @@
-from typing import get_args
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,12 +7,12 @@ from hypothesis import strategies as st
 import detrem_dask
 from detrem_dask.engine.storage.workspace import work_stores
 from detrem_dask.errors import InputError
-from detrem_dask.networks.network_options import NetworkCommand
+from detrem_dask.networks.network_options import NETWORK_METHODS
 from detrem_dask.networks.sensitivity import sensitivity_command
 from detrem_dask.networks.sensitivity.perturbation_math import Scenario
 from tests.support import cli, mixture, opened, saved
 
-METHODS = sorted(set(get_args(NetworkCommand.model_fields["method"].annotation)) - {"bulk"})
+METHODS = [name for name, method in NETWORK_METHODS.items() if method.needs_proportions]
 SCENARIOS = [Scenario("gaussian", 0.05), Scenario("dirichlet", 100), Scenario("permuted")]
 
 
